@@ -1,0 +1,20 @@
+# The CPU environment that `make env` builds in .conda/. For CUDA see docs/install.md.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6=cpu*
+  - pytorch>=2.8
+  - open-clip-torch>=3.0
+  - timm
+  - py-opencv=*=headless*
+  - pycocotools
+  - safetensors
+  - pip
+  - setuptools
+  # Development
+  - hypothesis
+  - mypy
+  - pytest
+  - ruff

@@ -1,0 +1,44 @@
+"""Package sgg_d2, with the top-level configs/ folder inside it as sgg_d2/configs."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+CONFIG_PACKAGES = sorted(
+    {".".join(["sgg_d2", *f.parent.relative_to(ROOT).parts]) for f in ROOT.glob("configs/**/*.yaml")}
+)
+
+setup(
+    name="sgg_d2",
+    version="0.1.0",
+    description="Scene graph generation on detectron2: HP, PE-Net and Motifs",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["sgg_d2*"]) + CONFIG_PACKAGES,
+    package_dir={"sgg_d2": "sgg_d2", "sgg_d2.configs": "configs"},
+    package_data={"": ["*.yaml", "py.typed"]},
+    # detectron2 is not on PyPI, so it cannot be listed: see docs/install.md.
+    install_requires=[
+        "fvcore",
+        "huggingface_hub",
+        "matplotlib",
+        "msgspec",
+        "numpy",
+        "open_clip_torch>=3.0",
+        "opencv-python-headless",
+        "pillow",
+        "pycocotools",
+        "pyyaml",
+        "safetensors",
+        "tabulate",
+        "timm",
+        "torch>=2.8",
+        "torchvision",
+        "tqdm",
+    ],
+    extras_require={"dev": ["hypothesis", "mypy", "pytest", "ruff"]},
+    entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
+)

@@ -1,0 +1,38 @@
+"""The errors that users can fix, which the commands print without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class InputError(ValueError):
+    """A file, argument or setting is wrong. The message gives the place, cause and remedy."""
+
+
+class MissingDependencyError(ImportError):
+    """A package is not installed. The message says how to install it."""
+
+
+def require_detectron2() -> None:
+    if find_spec("detectron2") is None:
+        raise MissingDependencyError(
+            "this needs detectron2, which is not on PyPI. Install it with\n"
+            "  conda install -c conda-forge detectron2\n"
+            "or build it against your torch with\n"
+            "  pip install --no-build-isolation "
+            "git+https://github.com/facebookresearch/detectron2.git"
+        )
+
+
+def abridged(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:
+    """Join the first few items, and say how many more there are."""
+    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
+    return separator.join([*map(str, items[:limit]), *rest])
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """Return the error for a name outside `valid`, with the likeliest intended one."""
+    names = sorted(valid)
+    close = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"unknown {kind} {name!r}.{hint} Valid names: {abridged(names, 40)}.")

@@ -1,0 +1,86 @@
+"""Class names and ground truth, in plain Python and NumPy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+BACKGROUND = "__background__"
+
+# From most given to least: boxes and labels, boxes alone, nothing.
+TASKS = ("predcls", "sgcls", "sgdet")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names behind class and predicate indices.
+
+    Attributes:
+        objects: the C object classes. As in detectron2, index C means background.
+        predicates: the R predicates, of which the first is :data:`BACKGROUND`.
+    """
+
+    objects: tuple[str, ...]
+    predicates: tuple[str, ...]
+
+    @classmethod
+    def of(cls, objects: Iterable[str], predicates: Iterable[str]) -> Self:
+        """Drop repeated names, and put the background first among the predicates."""
+        return cls(tuple(dict.fromkeys(objects)), tuple(dict.fromkeys([BACKGROUND, *predicates])))
+
+    def __or__(self, other: "Vocabulary") -> Self:
+        """Append the names that only `other` has. Our own indices stay as they are."""
+        return self.of(self.objects + other.objects, self.predicates + other.predicates)
+
+    @cached_property
+    def object_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.objects)}
+
+    @cached_property
+    def predicate_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.predicates)}
+
+
+@dataclass(frozen=True)
+class ImageLabels:
+    """One image's ground truth.
+
+    Attributes:
+        boxes: (N, 4) float64 corners, in the pixels of the upright image.
+        classes: (N,) object classes.
+        relations: (G, 3) rows of subject index, object index and predicate. Rows may repeat.
+    """
+
+    image_id: int | str
+    file_name: str
+    width: int
+    height: int
+    boxes: np.ndarray
+    classes: np.ndarray
+    relations: np.ndarray
+
+    @property
+    def triplets(self) -> np.ndarray:
+        """(G, 3) rows of subject class, object class and predicate."""
+        return np.column_stack([self.classes[self.relations[:, :2]], self.relations[:, 2]])
+
+    def for_training(self) -> Self:
+        """Drop what cannot be learned from: empty boxes, their relations, and self-relations."""
+        boxes = self.boxes.clip(0, [self.width, self.height] * 2)
+        keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        pairs = self.relations[:, :2]
+        relations = self.relations[keep[pairs].all(axis=1) & (pairs[:, 0] != pairs[:, 1])]
+        relations[:, :2] = (keep.cumsum() - 1)[relations[:, :2]]
+        return replace(self, boxes=boxes[keep], classes=self.classes[keep], relations=relations)
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return (N, M) IoUs of inclusive corners (width x2 - x1 + 1), as the field scores them."""
+    a, b = first.T[:, :, None], second.T[:, None, :]
+    width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]) + 1, 0)
+    height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]) + 1, 0)
+    area_a, area_b = ((box[2] - box[0] + 1) * (box[3] - box[1] + 1) for box in (a, b))
+    shared = width * height
+    return shared / (area_a + area_b - shared)
