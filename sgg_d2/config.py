@@ -1,0 +1,121 @@
+"""The keys that sgg_d2 adds to detectron2's config. N objects, C classes, R predicates."""
+
+import torch
+from detectron2.config import CfgNode
+
+from sgg_d2.statistics import HEAD_FRACTION
+
+
+def add_sgg_config(cfg: CfgNode) -> None:
+    """Add the scene graph keys. Widths and loss settings default to the papers'."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    # False trains the detector alone.
+    cfg.MODEL.RELATION_ON = True
+    _add_backbone(cfg.MODEL)
+    _add_language(cfg.MODEL)
+    _add_relation_head(cfg.MODEL)
+    _add_classifiers(cfg.MODEL.RELATION)
+    _add_training(cfg)
+
+
+def _add_backbone(model: CfgNode) -> None:
+    # For MODEL.BACKBONE.NAME "TimmBackbone". A pretrained one is always frozen.
+    model.TIMM = CfgNode()
+    model.TIMM.NAME = "resnet18.a1_in1k"
+    model.TIMM.PRETRAINED = True
+    model.TIMM.OUT_FEATURES = ["res3", "res4", "res5"]  # resK has stride 2^K
+    # Give the detector its own pyramid (MODEL.FPN) over a backbone that has none.
+    model.NECK_ON = False
+
+
+def _add_language(model: CfgNode) -> None:
+    # An open_clip model, with a pretrained tag or a weights file. Used in training only.
+    model.TEXT_ENCODER = CfgNode()
+    model.TEXT_ENCODER.NAME = ""
+    model.TEXT_ENCODER.WEIGHTS = "openai"
+    model.TEXT_ENCODER.WIDTH = 512  # of its tokens; filled in from the model
+    model.TEXT_ENCODER.DIM = 512  # of its output; filled in from the model
+
+    # What the class-name embeddings start from: "glove", "clip" or "random".
+    model.WORD_VECTORS = CfgNode()
+    model.WORD_VECTORS.SOURCE = "glove"
+    model.WORD_VECTORS.DIM = 200  # for "clip", filled in from the text encoder
+    model.WORD_VECTORS.GLOVE_FILE = ""  # glove.6B.zip or one .txt from it; downloaded if empty
+
+
+def _add_relation_head(model: CfgNode) -> None:
+    relation = model.RELATION = CfgNode()
+    relation.TASK = "predcls"  # or "sgcls", "sgdet"
+    relation.NUM_PREDICATES = 50  # without the background; filled in from the data
+    # Filled in from the weights. Without a detector, SGCls learns its own object classifier.
+    relation.HAS_DETECTOR = True
+
+    relation.IN_FEATURES = ["p2", "p3", "p4", "p5"]
+    # If positive, trainable 1x1 convolutions first bring each map to this many channels.
+    relation.ADAPTER_DIM = 0
+    relation.POOLER_RESOLUTION = 7
+    relation.FC_DIM = 4096  # of the object features h and the union features u
+
+    relation.PAIRS_PER_IMAGE = 1024  # sampled in training
+    relation.POSITIVE_FRACTION = 0.25
+    relation.PAIRS_PER_CHUNK = 1024  # scored at a time in inference; changes only memory and speed
+    relation.LATE_NMS_THRESH = 0.5
+    relation.FREQUENCY_BIAS = True
+    relation.HEAD_FRACTION = HEAD_FRACTION  # the commonest predicates; the rest are the tail
+
+    # The spatial encoder, which reads a subject mask and an object mask.
+    relation.SPATIAL = CfgNode()
+    relation.SPATIAL.FRAME = "image"  # what the masks span: "image" or "union"
+    relation.SPATIAL.BN_MOMENTUM = 0.01
+
+    relation.CONTEXT = CfgNode()
+    relation.CONTEXT.NAME = "motifs"
+    relation.CONTEXT.HIDDEN_DIM = 512
+    relation.CONTEXT.DROPOUT = 0.2
+    relation.CONTEXT.BN_MOMENTUM = 0.001  # in the box encoder
+
+    # What makes one vector of a pair: "gated" (Motifs, HP) or "penet".
+    relation.EMBEDDING = CfgNode()
+    relation.EMBEDDING.NAME = "gated"
+    relation.EMBEDDING.PENET = CfgNode()
+    relation.EMBEDDING.PENET.DIM = 2048
+    relation.EMBEDDING.PENET.DROPOUT = 0.2
+
+    relation.LOSS = CfgNode()
+    relation.LOSS.NAME = "cross_entropy"
+
+
+def _add_classifiers(relation: CfgNode) -> None:
+    relation.CLASSIFIER = CfgNode()
+    relation.CLASSIFIER.NAME = "linear"
+
+    prototypes = relation.CLASSIFIER.PROTOTYPES = CfgNode()
+    prototypes.DROPOUT = 0.2
+    prototypes.GAMMA1 = 1.0  # margin between a pair's own prototype and the K1 nearest wrong ones
+    prototypes.K1 = 10
+    prototypes.GAMMA2 = 7.0  # margin between a prototype and its K2 nearest neighbours
+    prototypes.K2 = 1
+
+    hp = relation.CLASSIFIER.HP = CfgNode()
+    hp.OMEGA = 0.05  # weight of the FIP and IIP losses
+    hp.ALPHAS = (0.2, 0.1)  # weights of FIP and IIP in the ensemble, in PredCls and SGCls
+    hp.SGDET_ALPHAS = (0.05, 0.1)
+
+
+def _add_training(cfg: CfgNode) -> None:
+    # A dataset folder, used instead of DATASETS.TRAIN and DATASETS.TEST.
+    cfg.DATASETS.FOLDER = ""
+
+    # Compute what is frozen once per training image, and keep it on disk.
+    cfg.DATALOADER.CACHE = CfgNode()
+    cfg.DATALOADER.CACHE.ENABLED = False
+    # A folder to keep and share between runs. If empty, the cache lasts as long as the run.
+    cfg.DATALOADER.CACHE.DIR = ""
+
+    cfg.SOLVER.OPTIMIZER = "sgd"  # or "adamw"
+    # What differs for the detector that is trained first when MODEL.WEIGHTS gives none.
+    cfg.SOLVER.DETECTOR = CfgNode()
+    cfg.SOLVER.DETECTOR.ITER_FACTOR = 1.0  # times MAX_ITER and STEPS
+    cfg.SOLVER.DETECTOR.IMS_PER_BATCH = 8
+    cfg.SOLVER.DETECTOR.BASE_LR = 0.008

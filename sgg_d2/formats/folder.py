@@ -1,0 +1,59 @@
+"""A dataset folder: train.json, optionally val.json and test.json, and images/."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from pathlib import Path
+
+from tqdm import tqdm
+
+from sgg_d2.errors import InputError
+from sgg_d2.formats.annotations import AnnotationError, Annotations, read_annotations
+from sgg_d2.formats.images import check_size, read_size
+from sgg_d2.labels import Vocabulary
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class DatasetFolder:
+    """A checked folder. Each split is numbered as in its own file."""
+
+    image_root: Path
+    splits: dict[str, Annotations]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The training file's names, then any that only the other splits list."""
+        return reduce(or_, (split.vocabulary for split in self.splits.values()))
+
+
+def read_folder(root: Path) -> DatasetFolder:
+    """Read every split and look at every image's header, or raise with all the faults found."""
+    if not (root / "train.json").is_file():
+        raise InputError(
+            f"{root}: there is no train.json here. A dataset folder holds train.json, "
+            "optionally val.json and test.json, and the photos in images/."
+        )
+    splits, faults = {}, []
+    for name in SPLITS:
+        if (path := root / f"{name}.json").exists():
+            try:
+                splits[name] = read_annotations(path)
+                faults += _image_faults(splits[name], root / "images")
+            except AnnotationError as error:
+                faults += error.faults
+    if faults:
+        raise AnnotationError(faults)
+    return DatasetFolder(root / "images", splits)
+
+
+def _image_faults(annotations: Annotations, image_root: Path) -> list[str]:
+    faults = []
+    for image in tqdm(annotations.images, f"Checking {annotations.path.name}", delay=2):
+        path = image_root / image.file_name
+        try:
+            check_size(path, read_size(path), (image.width, image.height))
+        except InputError as error:
+            faults.append(f"{annotations.path}: image {image.image_id}: {error}")
+    return faults

@@ -1,0 +1,89 @@
+"""A timm backbone, and the pyramid that a detector puts on it."""
+
+import math
+from collections import OrderedDict
+from typing import Self
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor
+from torchvision.ops import FeaturePyramidNetwork
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.priors import Priors
+
+
+@BACKBONE_REGISTRY.register()
+class TimmBackbone(Backbone):
+    """A convolutional network's stages, named res2 (stride 4) to res5 (stride 32).
+
+    A pretrained network is frozen, BatchNorm included, so that its maps can be cached.
+    """
+
+    @configurable
+    def __init__(self, *, name: str, out_features: list[str], pretrained: bool):
+        import timm  # slow to import, and the papers' configs do without it
+
+        super().__init__()
+        if not timm.is_model(name) or not set(out_features) <= {"res2", "res3", "res4", "res5"}:
+            raise InputError(
+                f"MODEL.TIMM names {name!r} with {out_features}. Use a timm network such as "
+                "resnet18.a1_in1k, and features among res2, res3, res4 and res5."
+            )
+        self.name, self.pretrained = name, pretrained
+        self.stages = [int(feature[-1]) - 1 for feature in out_features]
+        self.body = timm.create_model(name, features_only=True, out_indices=self.stages)
+        self.body.requires_grad_(not pretrained).to(memory_format=torch.channels_last)
+        info = self.body.feature_info
+        self._out_features = out_features
+        self._out_feature_channels = dict(zip(out_features, info.channels(), strict=True))
+        self._out_feature_strides = dict(zip(out_features, info.reduction(), strict=True))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict:
+        node = cfg.MODEL.TIMM
+        return {"name": node.NAME, "out_features": node.OUT_FEATURES, "pretrained": node.PRETRAINED}
+
+    def initialize(self, priors: Priors) -> None:
+        import timm
+
+        if not self.pretrained:
+            return
+        try:
+            source = timm.create_model(self.name, True, features_only=True, out_indices=self.stages)
+        except Exception as error:  # the hub and its HTTP client each raise their own kinds
+            raise InputError(
+                f"could not load the backbone {self.name}: {error}\nIt downloads from "
+                f"huggingface.co on first use. Offline, run `hf download timm/{self.name}` on "
+                "another machine and copy its Hugging Face cache here."
+            ) from None
+        self.body.load_state_dict(source.state_dict())
+
+    @property
+    def size_divisibility(self) -> int:
+        return max(self._out_feature_strides.values())
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.pretrained)
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self._out_features, self.body(images), strict=True))
+
+
+class Neck(FeaturePyramidNetwork):
+    """An FPN kept apart from the backbone, so that it can train on cached maps."""
+
+    def __init__(self, input_shape: dict[str, ShapeSpec], in_features: list[str], channels: int):
+        super().__init__([input_shape[name].channels for name in in_features], channels)
+        strides = [input_shape[name].stride for name in in_features]
+        self.in_features = in_features
+        self.output_shape = {
+            f"p{int(math.log2(stride))}": ShapeSpec(channels=channels, stride=stride)
+            for stride in strides
+        }
+
+    def forward(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
+        maps = (features[name] for name in self.in_features)
+        return super().forward(OrderedDict(zip(self.output_shape, maps, strict=True)))

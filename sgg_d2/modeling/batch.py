@@ -1,0 +1,82 @@
+"""The objects of a batch of images, as the relation head's parts see them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+
+@dataclass(frozen=True)
+class RelationBatch:
+    """The N objects of several images, concatenated in image order. N may be zero.
+
+    Attributes:
+        counts: objects per image.
+        boxes: (N, 4) corners in the resized images.
+        extents: (N, 2) width and height of each object's resized image.
+        features: (N, D) pooled object features, the papers' h.
+        class_probs: (N, C + 1) the detector's belief, background last; one-hot for given labels.
+        given_labels: (N,) in PredCls.
+        target_labels: (N,) in training; C for a detection that matches no annotation.
+        class_boxes: (N, C, 4) each object's box under each class, in SGDet inference.
+    """
+
+    counts: list[int]
+    boxes: Tensor
+    extents: Tensor
+    features: Tensor
+    class_probs: Tensor
+    given_labels: Tensor | None = None
+    target_labels: Tensor | None = None
+    class_boxes: Tensor | None = None
+    late_nms_thresh: float = 0.5
+
+    @cached_property
+    def image_index(self) -> Tensor:
+        """(N,) the image of each object."""
+        return torch.repeat_interleave(torch.tensor(self.counts)).to(self.boxes.device)
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        """(N,) the position of each object within its image."""
+        return torch.cat([torch.arange(count) for count in self.counts]).to(self.boxes.device)
+
+    def pad(self, rows: Tensor) -> Tensor:
+        """Spread (N, ...) rows into (images, L, ...), with zeros at the ends. L is at least 1."""
+        padded = rows.new_zeros(len(self.counts), max(1, *self.counts), *rows.shape[1:])
+        return padded.index_put((self.image_index, self._slots), rows)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded[self.image_index, self._slots]
+
+    def decide_labels(self, logits: Tensor) -> Tensor:
+        """Turn (N, C + 1) logits into (N,) foreground labels, by late NMS for detected boxes."""
+        if self.class_boxes is None:
+            return logits[:, :-1].argmax(dim=1)
+        probs = logits.float().softmax(dim=1)[:, :-1]
+        images = zip(probs.split(self.counts), self.class_boxes.split(self.counts), strict=True)
+        return torch.cat([late_nms(p, boxes, self.late_nms_thresh) for p, boxes in images])
+
+
+def late_nms(probs: Tensor, class_boxes: Tensor, threshold: float) -> Tensor:
+    """Label one image's objects, surest first, denying each label to the boxes that it overlaps.
+
+    Args:
+        probs: (N, C) foreground probabilities.
+        class_boxes: (N, C, 4) inclusive corners.
+    """
+    num_objects, num_classes = probs.shape
+    remaining = probs.clone()
+    labels = probs.new_zeros(num_objects, dtype=torch.int64)
+    boxes = (class_boxes + class_boxes.new_tensor([0, 0, 1, 1])).transpose(0, 1)
+    for _ in range(num_objects):
+        best = remaining.argmax().view(1)  # one-element indices keep a GPU from synchronising
+        index, label = best // num_classes, best % num_classes
+        labels[index] = label
+        rivals = box_iou(boxes[label][0], boxes[label, index]) >= threshold
+        column = remaining[:, label]
+        remaining[:, label] = torch.where(rivals, column.clamp(max=0), column)
+        remaining[index] = -1
+    return labels

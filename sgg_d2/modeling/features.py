@@ -1,0 +1,63 @@
+"""Pool the backbone's maps for the relation head."""
+
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.modeling.roi_heads import FastRCNNConvFCHead
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.union import UnionFeatures
+
+
+class RegionFeatures(nn.Module):
+    """The trainable layers between the frozen maps and the object and union features."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        adapters: dict[str, nn.Module],
+        pooler: ROIPooler,
+        head: FastRCNNConvFCHead,
+        union: UnionFeatures,
+    ):
+        super().__init__()
+        self.adapters = nn.ModuleDict(adapters)
+        self.pooler = pooler
+        self.head = head
+        self.union = union
+        self.output_dim = head.output_shape.channels
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
+        relation, box_head = cfg.MODEL.RELATION, cfg.MODEL.ROI_BOX_HEAD
+        shapes = {name: input_shape[name] for name in relation.IN_FEATURES if name in input_shape}
+        widths = {relation.ADAPTER_DIM or shape.channels for shape in shapes.values()}
+        if len(shapes) != len(relation.IN_FEATURES) or len(widths) != 1:
+            raise InputError(
+                f"MODEL.RELATION.IN_FEATURES {relation.IN_FEATURES} must be among the backbone's "
+                f"{list(input_shape)}, and equally wide unless MODEL.RELATION.ADAPTER_DIM is set."
+            )
+        channels, size = widths.pop(), relation.POOLER_RESOLUTION
+        pooled = ShapeSpec(channels=channels, height=size, width=size)
+        scales = [1 / shape.stride for shape in shapes.values()]
+        pooler = ROIPooler(size, scales, box_head.POOLER_SAMPLING_RATIO, box_head.POOLER_TYPE)
+        return {
+            "adapters": {
+                name: nn.Conv2d(s.channels, channels, 1) if relation.ADAPTER_DIM else nn.Identity()
+                for name, s in shapes.items()
+            },
+            "pooler": pooler,
+            "head": FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=[relation.FC_DIM] * 2),
+            "union": UnionFeatures(cfg, list(pooler.level_poolers), pooled),
+        }
+
+    def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
+        """Return the maps to pool, in float32: RoIAlign rounds boxes to their dtype."""
+        return [adapt(features[name]).float().contiguous() for name, adapt in self.adapters.items()]
+
+    def objects(self, maps: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        """Return (N, D) features of each image's boxes, concatenated."""
+        return self.head(self.pooler(maps, [Boxes(per_image) for per_image in boxes]))

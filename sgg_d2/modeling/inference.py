@@ -1,0 +1,48 @@
+"""From the relation head's outputs to ranked graphs."""
+
+from dataclasses import replace
+
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from sgg_d2.modeling.batch import RelationBatch
+from sgg_d2.modeling.context import ContextOutput
+from sgg_d2.structures import SceneGraph
+
+
+def final_objects(
+    batch: RelationBatch, context: ContextOutput, image_sizes: list[tuple[int, int]]
+) -> list[Instances]:
+    """Give each object its label's probability and, if it was detected, its label's box."""
+    labels = context.labels
+    rows = torch.arange(len(labels), device=labels.device)
+    probs = batch.class_probs if context.logits is None else context.logits.float().softmax(dim=1)
+    boxes = batch.boxes if batch.class_boxes is None else batch.class_boxes[rows, labels]
+    columns = (column.split(batch.counts) for column in (boxes, labels, probs[rows, labels]))
+    return [
+        Instances(size, pred_boxes=Boxes(corners), pred_classes=classes, scores=scores)
+        for size, corners, classes, scores in zip(image_sizes, *columns, strict=True)
+    ]
+
+
+def rank_relations(instances: Instances, pairs: Tensor, probs: Tensor) -> SceneGraph:
+    """Rank pairs by subject score × object score × best foreground probability."""
+    best, predicates = probs[:, 1:].max(dim=1)
+    scores = best * instances.scores[pairs].prod(dim=1)
+    graph = SceneGraph(instances, pairs, predicates + 1, scores, probs)
+    return graph.select_relations(scores.argsort(descending=True, stable=True))
+
+
+def rescale(graph: SceneGraph, height: int, width: int, given_boxes: Tensor | None) -> SceneGraph:
+    """Move a graph to the original image's pixels. No object is dropped, so its pairs hold."""
+    instances = Instances((height, width), **graph.instances.get_fields())
+    if given_boxes is None:
+        resized_height, resized_width = graph.instances.image_size
+        instances.pred_boxes = instances.pred_boxes.clone()
+        instances.pred_boxes.scale(width / resized_width, height / resized_height)
+        instances.pred_boxes.clip((height, width))
+    else:
+        instances.pred_boxes = Boxes(given_boxes.to(graph.pairs.device, torch.float32))
+        instances.given_boxes = given_boxes.to(graph.pairs.device)
+    return replace(graph, instances=instances)

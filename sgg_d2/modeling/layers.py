@@ -1,0 +1,79 @@
+"""Small layers that several parts share."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sgg_d2.modeling.priors import Priors
+from sgg_d2.precision import in_float32
+
+INITIAL_LOG_SCALE = math.log(1 / 0.07)  # CLIP's temperature, which both papers start from
+
+
+def mlp(input_dim: int, hidden_dim: int, output_dim: int, dropout: float = 0.0) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(input_dim, hidden_dim),
+        nn.ReLU(),
+        nn.Dropout(dropout),
+        nn.Linear(hidden_dim, output_dim),
+    )
+
+
+@in_float32
+def scaled_cosine(first: Tensor, second: Tensor, log_scale: Tensor) -> Tensor:
+    """Return exp(log_scale) times the (A, B) cosines of (A, D) and (B, D) rows."""
+    return F.normalize(first, dim=-1) @ F.normalize(second, dim=-1).T * log_scale.exp()
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """BatchNorm over (N, D) rows that uses its running statistics when N is too small for any."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if len(rows) > 1:
+            return super().forward(rows)
+        return F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias)
+
+
+class ObjectEmbedding(nn.Embedding):
+    """A trainable word vector per object class, and a random last row for the background."""
+
+    def __init__(self, num_classes: int, dim: int):
+        super().__init__(num_classes + 1, dim)
+
+    def initialize(self, priors: Priors) -> None:
+        names = priors.statistics.vocabulary.objects
+        vectors = priors.language.word_vectors(names, self.embedding_dim, are_predicates=False)
+        self.weight[:-1] = vectors
+
+
+class PredicateEmbedding(nn.Embedding):
+    """A trainable word vector per predicate, after a random first row for the background."""
+
+    def initialize(self, priors: Priors) -> None:
+        names = priors.statistics.vocabulary.predicates[1:]
+        vectors = priors.language.word_vectors(names, self.embedding_dim, are_predicates=True)
+        self.weight[1:] = vectors
+
+
+class BoxEncoder(nn.Sequential):
+    """Embed each box's size and place in its image."""
+
+    output_dim = 128
+
+    def __init__(self, bn_momentum: float):
+        super().__init__(
+            nn.Linear(9, 32),
+            BatchNorm(32, momentum=bn_momentum),
+            nn.Linear(32, self.output_dim),
+            nn.ReLU(),
+        )
+
+    @in_float32
+    def forward(self, boxes: Tensor, extents: Tensor) -> Tensor:  # type: ignore[override]
+        """Take (N, 4) inclusive corners and their images' (N, 2) widths and heights."""
+        start, end = boxes[:, :2], boxes[:, 2:]
+        size = end - start + 1
+        code = torch.cat([size, start + size / 2, start, end], dim=1) / extents.repeat(1, 4)
+        return super().forward(torch.cat([code, code[:, :1] * code[:, 1:2]], dim=1))

@@ -1,0 +1,219 @@
+"""The whole model: find the objects with a frozen detector, then relate them."""
+
+from typing import Any, Self
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import (
+    META_ARCH_REGISTRY,
+    GeneralizedRCNN,
+    build_backbone,
+    build_proposal_generator,
+    build_roi_heads,
+)
+from detectron2.structures import ImageList, Instances
+from torch import Tensor
+
+from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.labels import TASKS
+from sgg_d2.modeling.backbone import Neck
+from sgg_d2.modeling.inference import rescale
+from sgg_d2.modeling.roi_heads import uses_box_head
+from sgg_d2.precision import use_bf16
+
+Inputs = list[dict[str, Any]]
+
+
+@META_ARCH_REGISTRY.register()
+class SceneGraphRCNN(GeneralizedRCNN):
+    """A Faster R-CNN with a relation head, which is then the only part that trains.
+
+    Each input dict has `image` (3, H, W), and the `height` and `width` of the original. Also:
+
+    - in training, `instances` (`gt_boxes`, `gt_classes`) and `relations` (G, 3). The cached result
+      of :meth:`frozen_outputs` may stand in for the image, as `frozen`;
+    - in inference, `boxes` (N, 4) in the original's pixels, unless they are to be detected, and
+      `labels` (N,), unless they are to be predicted. A model can always be given more than it was
+      trained with.
+
+    Inference returns `{"instances", "scene_graph"}` for each image.
+    """
+
+    @configurable
+    def __init__(self, *, neck: Neck | None, task: str, precision: str, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.neck = neck
+        self.task = task
+        self.precision = precision
+        if self.relation_head is not None:
+            self.requires_grad_(False)
+            self.relation_head.requires_grad_(True)
+        self.train()
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict:
+        task = cfg.MODEL.RELATION.TASK
+        if task not in TASKS:
+            raise unknown_name("MODEL.RELATION.TASK", task, TASKS)
+        backbone = build_backbone(cfg)
+        shapes, neck = backbone.output_shape(), None
+        if cfg.MODEL.NECK_ON and uses_box_head(cfg):
+            neck = Neck(shapes, cfg.MODEL.FPN.IN_FEATURES, cfg.MODEL.FPN.OUT_CHANNELS)
+            shapes = shapes | neck.output_shape
+        detects = task == "sgdet" or not cfg.MODEL.RELATION_ON
+        return {
+            "backbone": backbone,
+            "neck": neck,
+            "proposal_generator": build_proposal_generator(cfg, shapes) if detects else None,
+            "roi_heads": build_roi_heads(cfg, shapes),
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "task": task,
+            "precision": "auto" if cfg.SOLVER.AMP.ENABLED else "fp32",
+        }
+
+    @property
+    def relation_head(self) -> Any:
+        return self.roi_heads.relation_head
+
+    def train(self, mode: bool = True) -> Self:
+        if self.relation_head is None:
+            return super().train(mode)
+        super().train(False)  # a frozen BatchNorm must not follow the batches either
+        self.training = mode
+        self.relation_head.train(mode)
+        return self
+
+    def autocast(self) -> torch.autocast:
+        enabled = use_bf16(self.precision, self.device)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+
+    def forward(self, batched_inputs: Inputs) -> Any:
+        if not self.training:
+            return self.inference(batched_inputs)
+        with self.autocast():
+            targets = [x["instances"].to(self.device) for x in batched_inputs]
+            if "frozen" in batched_inputs[0]:
+                features, objects = self._thaw(batched_inputs)
+            else:
+                features, objects = self._perceive(batched_inputs, targets)
+            if self.relation_head is None:
+                return self._run_detector(features, [x.image_size for x in targets], targets)[1]
+            relations = [x["relations"].to(self.device) for x in batched_inputs]
+            samples = self.relation_head.sample_pairs(objects, targets, relations)
+            return self.relation_head.losses(features, objects, samples)
+
+    @torch.no_grad()
+    def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
+        with self.autocast():
+            features, objects = self._perceive(batched_inputs, None)
+            if self.relation_head is None:
+                sizes = [tuple(x["image"].shape[1:]) for x in batched_inputs]
+                detections = self._run_detector(features, sizes, None)[0]
+                return self._postprocess(detections, batched_inputs, sizes)
+            graphs = self.relation_head(features, objects)
+        graphs = [
+            rescale(graph, x["height"], x["width"], x.get("boxes"))
+            for graph, x in zip(graphs, batched_inputs, strict=True)
+        ]
+        return [{"instances": graph.instances, "scene_graph": graph} for graph in graphs]
+
+    @torch.no_grad()
+    def frozen_outputs(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
+        """Return what training would compute anew from this image in every epoch."""
+        with self.autocast():
+            features, objects = self._perceive([inputs], [inputs["instances"].to(self.device)])
+        names = features if self.relation_head is None else self.relation_head.regions.adapters
+        outputs = {name: features[name][0] for name in names}
+        for image in objects:
+            outputs |= {f"objects.{name}": field for name, field in image.get_fields().items()}
+        return outputs
+
+    def _thaw(self, batched_inputs: Inputs) -> tuple[dict[str, Tensor], list[Instances]]:
+        frozen = [{k: v.to(self.device) for k, v in x["frozen"].items()} for x in batched_inputs]
+        fields = [name for name in frozen[0] if name.startswith("objects.")]
+        features = {
+            name: ImageList.from_tensors([image[name] for image in frozen]).tensor
+            for name in frozen[0]
+            if name not in fields
+        }
+        objects = [
+            Instances(x["instances"].image_size, **{k.split(".")[1]: image[k] for k in fields})
+            for x, image in zip(batched_inputs, frozen, strict=True)
+        ]
+        return features, objects
+
+    def _perceive(
+        self, batched_inputs: Inputs, targets: list[Instances] | None
+    ) -> tuple[dict[str, Tensor], list[Instances]]:
+        """Return the backbone's maps and the objects to relate. The tasks differ only here."""
+        images = self.preprocess_image(batched_inputs)
+        features = self.backbone(images.tensor)
+        if self.relation_head is None:
+            return features, []
+
+        task = self.task if targets is not None else self._task_of(batched_inputs)
+        if task == "sgdet":
+            pyramid = self._pyramid(features)
+            proposals, _ = self.proposal_generator(images, pyramid)
+            return features, self.roi_heads.detect(pyramid, proposals, targets)
+
+        if targets is None:
+            objects = [self._given_objects(x) for x in batched_inputs]
+        else:
+            objects = [_annotated_objects(image, task) for image in targets]
+        if task == "sgcls" and self.roi_heads.box_head is not None:
+            outputs = self.roi_heads.classify(self._pyramid(features), [x.boxes for x in objects])
+            for image, (logits, _) in zip(objects, outputs, strict=True):
+                image.logits = logits
+        return features, objects
+
+    def _task_of(self, batched_inputs: Inputs) -> str:
+        tasks = {
+            "sgdet" if "boxes" not in x else "predcls" if "labels" in x else "sgcls"
+            for x in batched_inputs
+        }
+        if len(tasks) > 1:
+            raise InputError(f"one batch mixes the tasks {sorted(tasks)}; run them apart.")
+        self.check_task(task := tasks.pop())
+        return task
+
+    def check_task(self, task: str) -> None:
+        """Refuse a task that needs a part which this model never trained."""
+        if TASKS.index(task) > TASKS.index(self.task):
+            needs = "boxes and their labels" if self.task == "predcls" else "boxes"
+            raise InputError(
+                f"this model was trained for {self.task}, so it can't do {task}. Give it {needs}, "
+                f"or train one with --task {task}."
+            )
+
+    def _given_objects(self, inputs: dict[str, Any]) -> Instances:
+        height, width = inputs["image"].shape[1:]
+        scale = torch.tensor([width / inputs["width"], height / inputs["height"]] * 2)
+        boxes = (inputs["boxes"].float() * scale).clamp(min=0)
+        objects = Instances((height, width), boxes=boxes.minimum(torch.tensor([width, height] * 2)))
+        if "labels" in inputs:
+            objects.given_labels = inputs["labels"]
+        return objects.to(self.device)
+
+    def _pyramid(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the detector's maps, in float32: RoIAlign rounds boxes to their dtype."""
+        maps = features if self.neck is None else self.neck(features)
+        return {name: level.float() for name, level in maps.items()}
+
+    def _run_detector(
+        self, features: dict[str, Tensor], sizes: list[Any], targets: list[Instances] | None
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        pyramid = self._pyramid(features)
+        images = ImageList(torch.empty(len(sizes), 0), sizes)  # only the sizes are read
+        proposals, proposal_losses = self.proposal_generator(images, pyramid, targets)
+        detections, box_losses = self.roi_heads(images, pyramid, proposals, targets)
+        return detections, proposal_losses | box_losses
+
+
+def _annotated_objects(targets: Instances, task: str) -> Instances:
+    objects = Instances(targets.image_size, boxes=targets.gt_boxes.tensor)
+    objects.target_labels = targets.gt_classes
+    if task == "predcls":
+        objects.given_labels = targets.gt_classes
+    return objects

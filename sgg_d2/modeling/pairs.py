@@ -1,0 +1,61 @@
+"""Which (subject, object) pairs are scored, and which are trained on."""
+
+from dataclasses import dataclass
+
+import torch
+from detectron2.modeling.sampling import subsample_labels
+from detectron2.structures import Boxes, Instances, pairwise_iou
+from torch import Tensor
+
+MATCH_IOU = 0.5
+PAIRS_PER_RELATION = 4
+
+
+def all_pairs(num_objects: int, device: torch.device) -> Tensor:
+    """Return the (N(N-1), 2) ordered pairs of distinct objects, row by row."""
+    return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
+
+
+def one_predicate_per_pair(relations: Tensor, num_objects: int) -> Tensor:
+    """Keep one row of (G, 3) relations, at random, for each ordered pair."""
+    shuffled = relations[torch.randperm(len(relations), device=relations.device)]
+    keys, order = (shuffled[:, 0] * num_objects + shuffled[:, 1]).sort(stable=True)
+    return shuffled[order][keys.diff(prepend=keys[:1] - 1) != 0]
+
+
+@dataclass(frozen=True)
+class PairSampler:
+    """Draws one image's training pairs, as (P, 3) rows of subject, object and predicate."""
+
+    pairs_per_image: int
+    positive_fraction: float
+    num_classes: int
+
+    def on_annotations(self, relations: Tensor, num_objects: int) -> Tensor:
+        """Sample among the annotated boxes, whose unrelated pairs are all background."""
+        related = relations.new_zeros(num_objects, num_objects, dtype=torch.bool)
+        related[relations[:, 0], relations[:, 1]] = True
+        return self._sample(one_predicate_per_pair(relations, num_objects), ~related)
+
+    def on_detections(self, relations: Tensor, targets: Instances, detections: Instances) -> Tensor:
+        """Sample among detections, each of which stands for the annotations that it matches."""
+        iou = pairwise_iou(targets.gt_boxes, Boxes(detections.boxes))
+        iou *= (iou > MATCH_IOU) & (targets.gt_classes[:, None] == detections.target_labels)
+        relations = one_predicate_per_pair(relations, len(targets))
+        quality = iou[relations[:, 0], :, None] * iou[relations[:, 1], None, :]  # (G, N, N)
+        quality.diagonal(dim1=1, dim2=2).zero_()
+
+        # Dividing by exponential noise makes the top k a weighted draw without replacement.
+        keys = quality.flatten(1) / torch.empty_like(quality).flatten(1).exponential_()
+        keys, cells = keys.topk(min(PAIRS_PER_RELATION, keys.shape[1]), dim=1)
+        subjects, objects = cells // len(detections), cells % len(detections)
+        foreground = torch.stack([subjects, objects, relations[:, 2:].expand_as(cells)], dim=2)
+
+        matched = detections.target_labels != self.num_classes
+        return self._sample(foreground[keys > 0], matched[:, None] & matched & ~quality.any(dim=0))
+
+    def _sample(self, foreground: Tensor, is_background: Tensor) -> Tensor:
+        background = is_background.fill_diagonal_(False).nonzero()
+        rows = torch.cat([foreground, torch.nn.functional.pad(background, (0, 1))])
+        chosen = subsample_labels(rows[:, 2], self.pairs_per_image, self.positive_fraction, 0)
+        return rows[torch.cat(chosen)]

@@ -1,0 +1,99 @@
+"""Union features: what the box around a pair looks like, and where its two objects lie."""
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ROIAlign, ShapeSpec
+from detectron2.modeling.roi_heads import FastRCNNConvFCHead
+from torch import Tensor, nn
+
+from sgg_d2.errors import unknown_name
+from sgg_d2.modeling.batch import RelationBatch
+
+
+def union_boxes(boxes: Tensor, pairs: Tensor) -> Tensor:
+    first, second = boxes[pairs[:, 0]], boxes[pairs[:, 1]]
+    return torch.cat([first[:, :2].minimum(second[:, :2]), first[:, 2:].maximum(second[:, 2:])], 1)
+
+
+def distinct_unions(batch: RelationBatch, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the (U, 5) distinct rows of image index and union box, and each pair's row.
+
+    (s, o) and (o, s) share their box, and so do all the things inside one large object.
+    """
+    rois = torch.cat([batch.image_index[pairs[:, :1]], union_boxes(batch.boxes, pairs)], dim=1)
+    return rois.unique(dim=0, return_inverse=True)
+
+
+class SpatialEncoder(nn.Sequential):
+    """Encode a subject mask and an object mask as a map of the pooled features' shape."""
+
+    def __init__(self, *, channels: int, resolution: int, frame: str, bn_momentum: float):
+        super().__init__(
+            nn.Conv2d(2, channels // 2, 7, stride=2, padding=3),
+            nn.ReLU(inplace=True),
+            nn.BatchNorm2d(channels // 2, momentum=bn_momentum),
+            nn.MaxPool2d(3, stride=2, padding=1),
+            nn.Conv2d(channels // 2, channels, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.BatchNorm2d(channels, momentum=bn_momentum),
+        )
+        if frame not in ("image", "union"):
+            raise unknown_name("MODEL.RELATION.SPATIAL.FRAME", frame, ["image", "union"])
+        self.frame = frame
+        self.mask_size = 4 * resolution - 1
+
+    def masks(self, batch: RelationBatch, pairs: Tensor) -> Tensor:
+        """Return (P, 2, S, S) masks, each box rounded outwards to whole cells."""
+        corners = batch.boxes[pairs].unflatten(2, (2, 2))  # pair, role, corner, axis
+        extent = batch.extents[pairs][:, :, None]
+        if self.frame == "union":
+            corners = corners - corners.amin(dim=(1, 2), keepdim=True)
+            extent = corners.amax(dim=(1, 2), keepdim=True).clamp(min=1)
+        start, end = (corners * (self.mask_size / extent))[..., None].unbind(dim=2)
+        cells = torch.arange(self.mask_size, device=pairs.device)
+        in_x, in_y = ((cells >= start.floor()) & (cells <= end.ceil())).unbind(dim=2)
+        masks = in_y[..., :, None] & in_x[..., None, :]
+        return masks.to(torch.float32, memory_format=torch.channels_last)
+
+    def forward(self, batch: RelationBatch, pairs: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(self.masks(batch, pairs))
+
+
+class UnionFeatures(nn.Module):
+    """Pool each union box from every level, add the spatial encoding, and apply two FC layers."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        poolers: list[ROIAlign],
+        channels: int,
+        spatial: SpatialEncoder,
+        head: FastRCNNConvFCHead,
+    ):
+        super().__init__()
+        self.poolers = nn.ModuleList(poolers)
+        self.reduce = nn.Conv2d(len(poolers) * channels, channels, 3, padding=1)
+        self.spatial = spatial
+        self.head = head
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, poolers: list[ROIAlign], pooled: ShapeSpec) -> dict:
+        relation = cfg.MODEL.RELATION
+        spatial = SpatialEncoder(
+            channels=pooled.channels,
+            resolution=pooled.height,
+            frame=relation.SPATIAL.FRAME,
+            bn_momentum=relation.SPATIAL.BN_MOMENTUM,
+        )
+        head = FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=[relation.FC_DIM] * 2)
+        return {"poolers": poolers, "channels": pooled.channels, "spatial": spatial, "head": head}
+
+    def forward(self, maps: list[Tensor], batch: RelationBatch, pairs: Tensor) -> Tensor:
+        """Return (P, D) features. Each distinct union box is pooled and reduced once."""
+        if len(pairs) == 0:
+            return batch.features[:0]
+        rois, rows = distinct_unions(batch, pairs)
+        pooled = [pooler(level, rois) for pooler, level in zip(self.poolers, maps, strict=True)]
+        visual = self.reduce(torch.cat(pooled, dim=1)).relu()
+        return self.head(visual.index_select(0, rows) + self.spatial(batch, pairs))
