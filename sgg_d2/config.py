@@ -104,7 +104,9 @@ def _add_classifiers(relation: CfgNode) -> None:
 
 
 def _add_training(cfg: CfgNode) -> None:
-    # A dataset folder, used instead of DATASETS.TRAIN and DATASETS.TEST.
+    # Scored every TEST.EVAL_PERIOD steps; DATASETS.TEST is scored only at the end.
+    cfg.DATASETS.VAL = ()
+    # A dataset folder, whose splits replace DATASETS.TRAIN, VAL and TEST.
     cfg.DATASETS.FOLDER = ""
 
     # Compute what is frozen once per training image, and keep it on disk.

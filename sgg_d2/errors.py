@@ -1,6 +1,7 @@
 """The errors that users can fix, which the commands print without a traceback."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -36,3 +37,16 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
     close = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"unknown {kind} {name!r}.{hint} Valid names: {abridged(names, 40)}.")
+
+
+def exit_status(command: Callable[[], object]) -> int:
+    """Run a command, and return its status. Errors that users can fix are printed and give 2."""
+    try:
+        status = command()
+    except (InputError, MissingDependencyError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return status if isinstance(status, int) else 0

@@ -34,6 +34,9 @@ class Vocabulary:
         """Append the names that only `other` has. Our own indices stay as they are."""
         return self.of(self.objects + other.objects, self.predicates + other.predicates)
 
+    def to_dict(self) -> dict[str, list[str]]:
+        return {"objects": list(self.objects), "predicates": list(self.predicates)}
+
     @cached_property
     def object_index(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.objects)}
@@ -65,6 +68,10 @@ class ImageLabels:
     def triplets(self) -> np.ndarray:
         """(G, 3) rows of subject class, object class and predicate."""
         return np.column_stack([self.classes[self.relations[:, :2]], self.relations[:, 2]])
+
+    def given(self, task: str) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Return the boxes and classes that a task gives to the model, None for the rest."""
+        return (None if task == "sgdet" else self.boxes, self.classes if task == "predcls" else None)
 
     def for_training(self) -> Self:
         """Drop what cannot be learned from: empty boxes, their relations, and self-relations."""

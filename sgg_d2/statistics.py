@@ -28,6 +28,20 @@ class TrainingStatistics:
         """(R,) relations per predicate; the background has none."""
         return np.bincount(self.triplets[:, 2], minlength=len(self.vocabulary.predicates))
 
+    def summary(self) -> dict[str, int]:
+        """Count what the annotations hold, and what of it training has to leave out."""
+        kept = [image.for_training() for image in self.images]
+        num_boxes = sum(len(image.boxes) for image in self.images)
+        return {
+            "images": len(self.images),
+            "boxes": num_boxes,
+            "relations": len(self.triplets),
+            "empty boxes": num_boxes - sum(len(image.boxes) for image in kept),
+            "unusable relations": len(self.triplets) - sum(len(image.relations) for image in kept),
+            "images without boxes": sum(len(image.boxes) == 0 for image in kept),
+            "images without relations": sum(len(image.relations) == 0 for image in kept),
+        }
+
     def is_tail(self, head_fraction: float = HEAD_FRACTION) -> np.ndarray:
         """Return (R,) flags: the predicates outside the commonest `head_fraction` of them.
 

@@ -70,8 +70,16 @@ class Annotations:
     images: list[ImageLabels]
 
     def reindexed(self, vocabulary: Vocabulary) -> Self:
-        """Renumber by name into `vocabulary`. A name that it lacks becomes -1."""
+        """Renumber by name into a model's `vocabulary`, which must hold every name in use."""
         own = self.vocabulary
+        unknown = {own.objects[c] for image in self.images for c in image.classes}
+        unknown -= set(vocabulary.objects)
+        used = {own.predicates[p] for image in self.images for p in image.relations[:, 2]}
+        if unknown := unknown | (used - set(vocabulary.predicates)):
+            raise InputError(
+                f"{self.path}: the model does not know {abridged(sorted(map(repr, unknown)))}. "
+                "Rename or remove them, or train a model on this data."
+            )
         classes = np.array([vocabulary.object_index.get(name, -1) for name in own.objects], int)
         predicates = np.array([vocabulary.predicate_index.get(name, -1) for name in own.predicates])
         images = [

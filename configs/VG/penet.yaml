@@ -1,0 +1,19 @@
+_BASE_: base.yaml
+MODEL:
+  WORD_VECTORS:
+    DIM: 300
+  RELATION:
+    PAIRS_PER_IMAGE: 512
+    FREQUENCY_BIAS: false
+    CONTEXT:
+      NAME: none
+    EMBEDDING:
+      NAME: penet
+    CLASSIFIER:
+      NAME: prototypes
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.008  # the release's 0.001 times its batch size
+  MAX_ITER: 60000
+  STEPS: [28000, 48000]
+OUTPUT_DIR: output/VG/penet

@@ -1,0 +1,25 @@
+# What every config shares.
+VERSION: 2
+SEED: 0
+MODEL:
+  META_ARCHITECTURE: SceneGraphRCNN
+  ROI_HEADS:
+    NAME: SceneGraphROIHeads
+    SCORE_THRESH_TEST: 0.01
+    NMS_THRESH_TEST: 0.3
+  ROI_BOX_HEAD:
+    NAME: FastRCNNConvFCHead
+    NUM_FC: 2
+    POOLER_RESOLUTION: 7
+    POOLER_SAMPLING_RATIO: 2
+INPUT:
+  RANDOM_FLIP: none  # a mirrored "cup left of bowl" is wrong
+SOLVER:
+  WEIGHT_DECAY_BIAS: 0.0
+  WARMUP_FACTOR: 0.1
+  CLIP_GRADIENTS:
+    ENABLED: true
+    CLIP_TYPE: full_model
+    CLIP_VALUE: 5.0
+TEST:
+  DETECTIONS_PER_IMAGE: 80

@@ -1,0 +1,2 @@
+_BASE_: base.yaml
+OUTPUT_DIR: output/small/motifs

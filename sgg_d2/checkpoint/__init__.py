@@ -1,0 +1,6 @@
+"""Training checkpoints and model bundles. Opening either never runs code from the file."""
+
+from sgg_d2.checkpoint.bundle import load_bundle, save_bundle
+from sgg_d2.checkpoint.checkpointer import SceneGraphCheckpointer, read_checkpoint
+
+__all__ = ["SceneGraphCheckpointer", "load_bundle", "read_checkpoint", "save_bundle"]

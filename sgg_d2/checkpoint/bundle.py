@@ -1,0 +1,77 @@
+"""The model bundle: one folder with all that prediction needs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import yaml
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, load_weights
+from sgg_d2.errors import InputError
+from sgg_d2.labels import Vocabulary
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.settings import default_config, merge_settings
+
+MANIFEST, CONFIG, WEIGHTS = "bundle.json", "config.yaml", "model.safetensors"
+
+
+def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    """Write a bundle, which takes the place of an earlier one only once it is whole."""
+    # A bundle gets passed on, so it holds neither the trainer's paths nor its device.
+    settings = {key: yaml.safe_load(cfg[key].dump()) for key in ("MODEL", "INPUT", "TEST")}
+    model_settings = settings["MODEL"]
+    del model_settings["WEIGHTS"], model_settings["DEVICE"]
+    del model_settings["TEXT_ENCODER"]["WEIGHTS"], model_settings["WORD_VECTORS"]["GLOVE_FILE"]
+    model_settings["TEXT_ENCODER"]["NAME"] = Path(cfg.MODEL.TEXT_ENCODER.NAME).name
+    manifest = {"format_version": FORMAT_VERSION, **vocabulary.to_dict()}
+
+    partial, earlier = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "earlier"))
+    partial.mkdir(parents=True, exist_ok=True)
+    tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
+    (partial / WEIGHTS).write_bytes(save(tensors))
+    (partial / CONFIG).write_text(yaml.safe_dump(settings), encoding="utf-8")
+    (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+    if folder.exists():
+        shutil.rmtree(earlier, ignore_errors=True)
+        folder.rename(earlier)
+    partial.rename(folder)
+    shutil.rmtree(earlier, ignore_errors=True)
+
+
+def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
+    for name in (MANIFEST, CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise InputError(
+                f"{folder}: not a model bundle, since it has no {name}. "
+                "A finished run keeps its bundle in RUN/model."
+            )
+    cfg, path = default_config(), folder / MANIFEST
+    try:
+        manifest = msgspec.convert(json.loads(path.read_bytes()), dict)
+        check_version(manifest.get("format_version"), path)
+        vocabulary = msgspec.convert(manifest, Vocabulary)
+        merge_settings(cfg, yaml.safe_load((path := folder / CONFIG).read_bytes()))
+        state = load_file(path := folder / WEIGHTS)
+    except (ValueError, yaml.YAMLError, SafetensorError) as error:
+        if str(path) in str(error):
+            raise
+        raise InputError(f"{path}: damaged ({error}). Copy the bundle again.") from None
+    sizes = cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.MODEL.RELATION.NUM_PREDICATES + 1
+    if sizes != (len(vocabulary.objects), len(vocabulary.predicates)):
+        raise InputError(f"{folder / MANIFEST}: it must list {sizes[0]} objects and {sizes[1]} predicates.")
+    return state, cfg, vocabulary
+
+
+def load_bundle(folder: Path, device: str | None = None) -> tuple[SceneGraphRCNN, CfgNode, Vocabulary]:
+    """Return the model in eval mode, on CUDA if there is one, with its config and names."""
+    state, cfg, vocabulary = read_bundle(folder)
+    cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+    model = build_model(cfg).eval()
+    load_weights(model, state, folder)
+    return model, cfg, vocabulary

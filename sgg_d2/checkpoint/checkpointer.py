@@ -1,0 +1,65 @@
+"""detectron2's checkpointer, made strict and safe."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from torch import nn
+
+from sgg_d2.checkpoint.bundle import read_bundle
+from sgg_d2.checkpoint.weights import (
+    FORMAT_VERSION,
+    check_version,
+    has_relation_head,
+    load_detector,
+    load_weights,
+)
+from sgg_d2.errors import InputError
+from sgg_d2.labels import Vocabulary
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Read a .pth file or a bundle. The tensors are under "model", any names under "vocabulary"."""
+    if path.is_dir():
+        state, _, vocabulary = read_bundle(path)
+        return {"model": state, "vocabulary": vocabulary.to_dict()}
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file. Check MODEL.WEIGHTS.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = content if "model" in content else {"model": content}
+        if not all(map(torch.is_tensor, content["model"].values())):
+            raise TypeError("not tensors")
+    except Exception:  # a damaged pickle can raise anything
+        with path.open("rb") as file:
+            raise InputError(
+                f"{path}: not a whole PyTorch checkpoint of plain tensors. It has "
+                f"{path.stat().st_size} bytes and starts with {file.read(40)!r}. "
+                "Download or copy it again."
+            ) from None
+    check_version(content.get("format_version", FORMAT_VERSION), path)
+    return content
+
+
+class SceneGraphCheckpointer(DetectionCheckpointer):
+    """Saves the class names with the weights, and refuses weights that do not fit."""
+
+    def __init__(self, model: nn.Module, save_dir: str, vocabulary: Vocabulary, **others: Any):
+        super().__init__(model, save_dir, **others)
+        self.vocabulary = vocabulary
+
+    def save(self, name: str, **kwargs: Any) -> None:
+        names = self.vocabulary.to_dict()
+        super().save(name, format_version=FORMAT_VERSION, vocabulary=names, **kwargs)
+
+    def load(self, path: str, checkpointables: list[str] | None = None) -> dict[str, Any]:
+        """Load a whole model, or a detector to train a relation head on."""
+        if not path:
+            return {}
+        content = read_checkpoint(Path(path))
+        state = content.pop("model")
+        (load_weights if has_relation_head(state) else load_detector)(self.model, state, Path(path))
+        for key in self.checkpointables if checkpointables is None else checkpointables:
+            self.checkpointables[key].load_state_dict(content.pop(key))
+        return content

@@ -1,0 +1,58 @@
+"""Put saved tensors into a model: all that it needs, or an error."""
+
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from sgg_d2.errors import InputError, abridged
+
+FORMAT_VERSION = 1  # of bundles and of training checkpoints
+
+RELATION_HEAD = "roi_heads.relation_head."
+_BOX_HEAD = "roi_heads.box_head."
+# The relation head's two trainable copies of the detector's FC layers.
+_BOX_HEAD_COPIES = (f"{RELATION_HEAD}regions.head.", f"{RELATION_HEAD}regions.union.head.")
+# A detector's parts that a task may have no use for.
+_OPTIONAL = ("neck.", "proposal_generator.", "pixel_", "roi_heads.box_", "roi_heads.mask_")
+
+
+def check_version(version: object, path: Path) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: its format version is {version!r}, and this sgg_d2 reads up to "
+            f"{FORMAT_VERSION}. Upgrade sgg_d2."
+        )
+
+
+def has_relation_head(state: dict[str, Tensor]) -> bool:
+    return any(key.startswith(RELATION_HEAD) for key in state)
+
+
+def has_detector(state: dict[str, Tensor]) -> bool:
+    return "roi_heads.box_predictor.cls_score.weight" in state
+
+
+def load_weights(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
+    """Load every tensor of the model, or raise, naming the ones that do not fit."""
+    own = model.state_dict()
+    problems = {
+        "lacks": [key for key in own if key not in state],
+        "has other shapes for": [k for k in own if k in state and own[k].shape != state[k].shape],
+        "has unexpected": [k for k in state if k not in own and not k.startswith(_OPTIONAL)],
+    }
+    if found := [f"it {verb} {abridged(keys, 3)}" for verb, keys in problems.items() if keys]:
+        raise InputError(
+            f"{path} does not fit this model: {'; '.join(found)}. "
+            "Use the config and task that it was trained with."
+        )
+    model.load_state_dict({key: state[key] for key in own})
+
+
+def load_detector(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
+    """Load a detector under a fresh relation head, whose FC layers start as its if they fit."""
+    head = {k: v for k, v in model.state_dict().items() if k.startswith(RELATION_HEAD)}
+    layers = {k.removeprefix(_BOX_HEAD): v for k, v in state.items() if k.startswith(_BOX_HEAD)}
+    copies = {prefix + key: value for prefix in _BOX_HEAD_COPIES for key, value in layers.items()}
+    if all(key in head and head[key].shape == value.shape for key, value in copies.items()):
+        head |= copies
+    load_weights(model, state | head, path)

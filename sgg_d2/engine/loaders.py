@@ -1,0 +1,74 @@
+"""Data loaders for training and evaluation."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog, build_detection_test_loader, build_detection_train_loader
+from detectron2.data.common import DatasetFromList, MapDataset
+
+from sgg_d2.checkpoint.weights import RELATION_HEAD
+from sgg_d2.data.cache import CachedDataset
+from sgg_d2.data.mapper import TestMapper, TrainMapper, View
+from sgg_d2.errors import InputError
+from sgg_d2.labels import ImageLabels
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.modeling.roi_heads import uses_box_head
+from sgg_d2.precision import use_bf16
+
+RUN_CACHE = ".feature-cache"  # in OUTPUT_DIR, unless DATALOADER.CACHE.DIR names a lasting one
+
+
+def training_images(cfg: CfgNode, images: Iterable[ImageLabels]) -> list[ImageLabels]:
+    """Return the images that have something to teach: relations, or for a detector, boxes."""
+    kind = "relations" if cfg.MODEL.RELATION_ON else "boxes"
+    cleaned = [image.for_training() for image in images]
+    useful = [image for image in cleaned if len(getattr(image, kind))]
+    if not useful:
+        source = cfg.DATASETS.FOLDER or cfg.DATASETS.TRAIN
+        raise InputError(f"{source}: no training image has usable {kind}. Annotate some.")
+    return useful if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS else cleaned
+
+
+def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGraphRCNN) -> Any:
+    """Return endless batches. If there is a cache, `model` fills it first, as it now stands."""
+    mapper = TrainMapper.from_config(cfg)
+    dataset = MapDataset(DatasetFromList(images, copy=False), mapper)
+    if cfg.DATALOADER.CACHE.ENABLED and not any(p.requires_grad for p in model.backbone.parameters()):
+        root = Path(cfg.DATALOADER.CACHE.DIR or Path(cfg.OUTPUT_DIR, RUN_CACHE))
+        dataset = CachedDataset(images, mapper, root, _frozen_key(cfg, model))
+        dataset.fill(model.frozen_outputs)
+    return build_detection_train_loader(
+        dataset,
+        mapper=None,
+        total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
+        aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+        num_workers=cfg.DATALOADER.NUM_WORKERS,
+    )
+
+
+def build_test_loader(cfg: CfgNode, dataset_name: str) -> Any:
+    return build_detection_test_loader(
+        DatasetCatalog.get(dataset_name),
+        mapper=TestMapper(View.for_test(cfg), cfg.MODEL.RELATION.TASK),
+        num_workers=cfg.DATALOADER.NUM_WORKERS,
+    )
+
+
+def _frozen_key(cfg: CfgNode, model: SceneGraphRCNN) -> str:
+    """Hash all that the frozen outputs depend on, so that only runs which agree on it share them."""
+    relation = cfg.MODEL.RELATION
+    ignored = {"RELATION", "TEXT_ENCODER", "WORD_VECTORS", "WEIGHTS"}
+    settings = [
+        {key: value for key, value in cfg.MODEL.items() if key not in ignored},
+        [relation.TASK, relation.IN_FEATURES, uses_box_head(cfg), cfg.TEST.DETECTIONS_PER_IMAGE],
+        use_bf16(model.precision, model.device),
+    ]
+    digest = hashlib.sha256(repr(settings).encode())
+    frozen = model.backbone if model.relation_head is None else model
+    for name, tensor in frozen.state_dict().items():
+        if not name.startswith(RELATION_HEAD):
+            digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,110 @@
+"""A whole run: from a config to a folder with checkpoints, a bundle and metrics."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_on_dataset
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from torch import nn
+
+from sgg_d2.checkpoint import read_checkpoint, save_bundle
+from sgg_d2.checkpoint.weights import has_relation_head, load_weights
+from sgg_d2.engine.logs import logging_to
+from sgg_d2.engine.resolve import detector_config, resolve, trains_own_detector
+from sgg_d2.engine.trainer import SceneGraphTrainer
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation import format_report, save_report
+from sgg_d2.outputs import refuse_existing, unused_path
+
+logger = logging.getLogger(__name__)
+
+Reports = dict[str, dict[str, Any]]
+
+_RUN_FILES = ("config.yaml", "last_checkpoint", "model", "model_final.pth", "detector", "data.json")
+
+
+def last_checkpoint(run: Path) -> Path | None:
+    pointer = run / "last_checkpoint"
+    return run / pointer.read_text().strip() if pointer.is_file() else None
+
+
+def train(
+    cfg: CfgNode, *, resume: bool = False, trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer
+) -> Reports:
+    """Train into `cfg.OUTPUT_DIR`, and return the val and test reports by split."""
+    run = Path(cfg.OUTPUT_DIR)
+    if not resume:
+        remedy = "Continue that run with --resume, or choose another output folder."
+        refuse_existing((run / name for name in _RUN_FILES), remedy)
+    comm.synchronize()
+    weights = last_checkpoint(run) or cfg.MODEL.WEIGHTS
+
+    with logging_to(run):
+        cfg, vocabulary = resolve(cfg, read_checkpoint(Path(weights)) if weights else None)
+        seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
+        torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+        trainer = trainer_class(cfg)  # first, so that a mistake shows before any time is spent
+        trainer.resume_or_load(resume)
+        summary = trainer.statistics.summary() | {"images trained on": len(trainer.images)}
+        logger.info("Training data: %s", ", ".join(f"{n} {what}" for what, n in summary.items()))
+        if comm.is_main_process():
+            (run / "config.yaml").write_text(cfg.dump(), encoding="utf-8")
+            (run / "data.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+
+        if not weights and trains_own_detector(cfg):
+            logger.info("No detector was given, so one is trained first.")
+            detector = trainer_class(detector_config(cfg))
+            detector.resume_or_load(resume)
+            detector.train()
+            trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
+            del detector
+        part = "relation head" if cfg.MODEL.RELATION_ON else "detector"
+        logger.info("Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter)
+        trainer.train()
+        if not cfg.MODEL.RELATION_ON:
+            return {}
+
+        if comm.is_main_process():
+            save_bundle(run / "model", trainer.bare_model, cfg, vocabulary)
+            logger.info("Saved the model to %s", run / "model")
+        return _score(cfg, trainer.bare_model, trainer_class, run)
+
+
+def evaluate(
+    cfg: CfgNode, weights: Path, trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer
+) -> Reports:
+    """Score a checkpoint or bundle, into a new `evaluation` folder under `cfg.OUTPUT_DIR`."""
+    checkpoint = read_checkpoint(weights)
+    if not has_relation_head(checkpoint["model"]):
+        raise InputError(
+            f"{weights} holds no relation head: it is a detector alone, or another program's "
+            "model. Set MODEL.WEIGHTS to a trained run's model_final.pth or model folder."
+        )
+    cfg, _ = resolve(cfg, checkpoint)
+    if not (cfg.DATASETS.VAL or cfg.DATASETS.TEST):
+        raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
+    model = trainer_class.build_model(cfg)
+    load_weights(model, checkpoint["model"], weights)
+    folder = comm.all_gather(unused_path(Path(cfg.OUTPUT_DIR, "evaluation")))[0]
+    with logging_to(folder):
+        logger.info("Evaluating %s into %s", weights, folder)
+        return _score(cfg, model, trainer_class, folder)
+
+
+def _score(
+    cfg: CfgNode, model: nn.Module, trainer_class: type[SceneGraphTrainer], folder: Path
+) -> Reports:
+    reports = {}
+    for name in (*cfg.DATASETS.VAL, *cfg.DATASETS.TEST):
+        evaluator = trainer_class.build_evaluator(cfg, name)
+        inference_on_dataset(model, trainer_class.build_test_loader(cfg, name), evaluator)
+        if comm.is_main_process():
+            reports[evaluator.split] = evaluator.report
+            save_report(evaluator.report, folder / f"{evaluator.split}_metrics.json")
+            logger.info("\n%s", format_report(evaluator.report))
+    return reports

@@ -1,0 +1,48 @@
+"""The optimizer, which differs from detectron2's in clipping and weight decay."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver.build import maybe_add_gradient_clipping
+from torch import nn
+
+from sgg_d2.errors import unknown_name
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    """As in the papers' code, whatever is named a bias counts as one, LSTMs' included.
+
+    `SOLVER.CLIP_GRADIENTS.CLIP_TYPE` may also be "full_model": one norm over all parameters.
+    """
+    solver = cfg.SOLVER
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    decay = solver.WEIGHT_DECAY if solver.WEIGHT_DECAY_BIAS is None else solver.WEIGHT_DECAY_BIAS
+    groups: list[dict[str, Any]] = [
+        {"params": [p for name, p in trained.items() if "bias" not in name]},
+        {
+            "params": [p for name, p in trained.items() if "bias" in name],
+            "lr": solver.BASE_LR * solver.BIAS_LR_FACTOR,
+            "weight_decay": decay,
+        },
+    ]
+    options = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY}
+    optimizer: torch.optim.Optimizer
+    match solver.OPTIMIZER:
+        case "sgd":
+            options |= {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
+            optimizer = torch.optim.SGD(groups, **options)
+        case "adamw":
+            optimizer = torch.optim.AdamW(groups, **options)
+        case other:
+            raise unknown_name("SOLVER.OPTIMIZER", other, ["sgd", "adamw"])
+
+    clip = solver.CLIP_GRADIENTS
+    if not (clip.ENABLED and clip.CLIP_TYPE == "full_model"):
+        return maybe_add_gradient_clipping(cfg, optimizer)
+
+    def clip_gradients(*_: Any) -> None:
+        nn.utils.clip_grad_norm_(trained.values(), clip.CLIP_VALUE, clip.NORM_TYPE)
+
+    optimizer.register_step_pre_hook(clip_gradients)
+    return optimizer

@@ -1,0 +1,76 @@
+"""The metrics as a detectron2 evaluator."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from detectron2.data import MetadataCatalog
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.utils import comm
+
+from sgg_d2.catalog import labels_of, statistics_of, vocabulary_of
+from sgg_d2.evaluation.matching import Prediction
+from sgg_d2.evaluation.metrics import SceneGraphMetrics
+from sgg_d2.statistics import HEAD_FRACTION
+from sgg_d2.structures import SceneGraph
+
+
+class SceneGraphEvaluator(DatasetEvaluator):
+    """Scores each output's `scene_graph` against a registered dataset, keeping only sums.
+
+    :meth:`evaluate` returns `{"scene_graph": {metric: percentage}}`, as detectron2's hooks want
+    it. The whole result, with its protocol and per-predicate recalls, is then in `self.report`.
+    Zero-shot, head and tail recall need the metadata to name its `train_datasets`.
+    """
+
+    def __init__(self, dataset_name: str, task: str, *, head_fraction: float = HEAD_FRACTION):
+        vocabulary, metadata = vocabulary_of(dataset_name), MetadataCatalog.get(dataset_name)
+        train_datasets = metadata.get("train_datasets")
+        self.split = metadata.get("split", dataset_name)
+        self.truth = {image.image_id: image for image in labels_of(dataset_name)}
+        self._fresh = SceneGraphMetrics(
+            task,
+            vocabulary,
+            statistics=statistics_of(train_datasets) if train_datasets else None,
+            listed_predicates=metadata.get("listed_predicates"),
+            head_fraction=head_fraction,
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        self.metrics = copy.deepcopy(self._fresh)
+        self.scored: list[int | str] = []
+        self.report: dict[str, Any] = {}
+
+    def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
+        for image, output in zip(inputs, outputs, strict=True):
+            self.metrics.add(_to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
+            self.scored.append(image["image_id"])
+
+    def evaluate(self) -> dict[str, dict[str, float]]:
+        ranks = comm.gather((self.metrics, self.scored))
+        if not comm.is_main_process():
+            return {}
+        total, scored = copy.deepcopy(self._fresh), []
+        for metrics, image_ids in ranks:
+            total.merge(metrics)
+            scored += image_ids
+        if len(set(scored)) < len(scored):
+            raise ValueError("an image was scored twice: use a sampler that does not pad its ranks")
+        missing = [self.truth[image_id] for image_id in self.truth.keys() - set(scored)]
+        for image in missing:
+            total.add(Prediction.empty(), image)
+        self.report = total.report(self.split)
+        self.report["protocol"]["images_without_prediction"] = sorted(i.file_name for i in missing)
+        return {"scene_graph": {k: v for k, v in self.report.items() if isinstance(v, float)}}
+
+
+def _to_prediction(graph: SceneGraph) -> Prediction:
+    graph = graph.to("cpu")
+    return Prediction(
+        boxes=graph.boxes,
+        classes=graph.instances.pred_classes.numpy(),
+        scores=graph.instances.scores.double().numpy(),
+        relations=np.column_stack([graph.pairs.numpy(), graph.predicates.numpy()]),
+        predicate_scores=graph.predicate_scores.numpy(),
+    )

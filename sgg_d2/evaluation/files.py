@@ -1,0 +1,131 @@
+"""Score a prediction file against an annotation file, one line at a time."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation.matching import Prediction
+from sgg_d2.evaluation.metrics import SceneGraphMetrics
+from sgg_d2.formats.annotations import read_annotations
+from sgg_d2.formats.predictions import Record, read_records
+from sgg_d2.labels import ImageLabels, Vocabulary
+from sgg_d2.statistics import TrainingStatistics
+
+
+def evaluate_files(
+    annotations: Path, predictions: Path, task: str, train: Path | None = None
+) -> dict[str, Any]:
+    """Return the report. An image without a graph scores zero, and its `protocol` names it."""
+    truth = read_annotations(annotations)
+    vocabulary, listed, statistics = truth.vocabulary, truth.vocabulary.predicates, None
+    if train is not None:
+        seen = read_annotations(train)
+        vocabulary |= seen.vocabulary
+        statistics = TrainingStatistics(seen.reindexed(vocabulary).images, vocabulary)
+    metrics = SceneGraphMetrics(task, vocabulary, statistics=statistics, listed_predicates=listed)
+
+    by_id = {str(image.image_id): image for image in truth.images}
+    by_name = {image.file_name: image for image in truth.images}
+    waiting, unannotated = dict(by_id), 0
+    for where, record in read_records(predictions):
+        if record.image_id is not None:
+            image = by_id.get(str(record.image_id))
+        else:
+            image = by_name.get(str(record.file_name).replace("\\", "/"))
+        if image is None:
+            unannotated += 1
+        elif record.error is None:
+            if waiting.pop(str(image.image_id), None) is None:
+                raise InputError(f"{where}: image {image.image_id} appears twice. Keep one record.")
+            try:
+                metrics.add(_to_prediction(record, image, task, vocabulary, listed), image)
+            except InputError as error:
+                raise InputError(f"{where} (image {image.image_id}): {error}") from None
+    if len(waiting) == len(by_id):
+        raise InputError(
+            f"{predictions}: no graph has the image_id or file_name of an image in {annotations}. "
+            "Check that the two files are of the same split."
+        )
+    for image in waiting.values():
+        metrics.add(Prediction.empty(), image)
+
+    report = metrics.report(split=annotations.name)
+    report["protocol"] |= {
+        "images_without_prediction": [image.file_name for image in waiting.values()],
+        "predictions_without_annotation": unannotated,
+    }
+    return report
+
+
+def _to_prediction(
+    record: Record, truth: ImageLabels, task: str, vocabulary: Vocabulary, listed: tuple[str, ...]
+) -> Prediction:
+    objects = record.objects or []
+    boxes = np.array([item.box for item in objects]).reshape(-1, 4)
+    if (boxes[:, 2:] < boxes[:, :2] - 1).any():
+        raise InputError("a box ends before it starts. Boxes are [x1, y1, x2, y2].")
+    classes = _indices((item.label for item in objects), vocabulary.object_index, "categories")
+    scores = np.array([item.score for item in objects])
+
+    # The graph constraint: of the rows that name one pair, only the best counts.
+    best = {}
+    for row in sorted(record.relations or [], key=lambda row: -row.score):
+        if not (0 <= row.subject < len(objects) and 0 <= row.object < len(objects)):
+            raise InputError(
+                f"a relation joins objects {row.subject} and {row.object}, but there are "
+                f"{len(objects)}, numbered from 0."
+            )
+        best.setdefault((row.subject, row.object), row)
+    pairs = np.array(list(best), int).reshape(-1, 2)
+    names = (row.predicate for row in best.values())
+    predicates = _indices(names, vocabulary.predicate_index, "rel_categories")
+
+    probs = None
+    given = [row.predicate_scores for row in best.values()]
+    if given and None not in given:
+        foreground = listed[1:] if record.predicates is None else record.predicates
+        if wrong := {len(values or ()) for values in given} - {len(foreground) + 1}:
+            if record.predicates is None or wrong != {len(foreground)}:
+                raise InputError(
+                    f"predicate_scores has {max(wrong)} values. It needs the background's, then "
+                    "one for each predicate."
+                )
+            foreground = foreground[1:]  # the names begin with the background's
+        columns = _indices(foreground, vocabulary.predicate_index, "rel_categories")
+        probs = np.zeros((len(given), len(vocabulary.predicates)))
+        probs[:, columns] = np.array(given)[:, 1:]
+
+    if task != "sgdet" and objects:
+        order = _annotation_order(boxes, classes, truth, task)
+        boxes, classes, scores = boxes[order], classes[order], scores[order]
+        pairs = order.argsort()[pairs]
+    return Prediction(boxes, classes, scores, np.c_[pairs, predicates], probs)
+
+
+def _indices(names: Iterable[str], index: dict[str, int], key: str) -> np.ndarray:
+    try:
+        return np.array([index[name] for name in names], int)
+    except KeyError as error:
+        raise InputError(
+            f"{error} is not among the annotations' {key}. Correct the name, add it there, or "
+            "pass the --train file that lists it."
+        ) from None
+
+
+def _annotation_order(
+    boxes: np.ndarray, classes: np.ndarray, truth: ImageLabels, task: str
+) -> np.ndarray:
+    """Return the predicted object that stands for each annotation: by box, else by position."""
+    if len(boxes) != len(truth.boxes):
+        raise InputError(
+            f"it has {len(boxes)} objects, but {task} needs the {len(truth.boxes)} annotated ones. "
+            "Predict with --boxes, or evaluate with --task sgdet."
+        )
+    in_order = np.arange(len(boxes))
+    if np.allclose(boxes, truth.boxes, atol=0.01):
+        return in_order
+    theirs, ours = np.lexsort((classes, *boxes.T)), np.lexsort((truth.classes, *truth.boxes.T))
+    return theirs[ours.argsort()] if np.allclose(boxes[theirs], truth.boxes[ours], atol=0.01) else in_order

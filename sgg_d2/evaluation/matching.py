@@ -1,0 +1,66 @@
+"""Match one image's ranked candidates to its ground truth."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sgg_d2.labels import ImageLabels, box_iou
+
+IOU_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's predicted graph.
+
+    Attributes:
+        boxes: (N, 4) corners.
+        classes: (N,)
+        scores: (N,)
+        relations: (P, 3) subject, object and predicate; best first, one row per ordered pair.
+        predicate_scores: (P, R) distributions, background first, if they are known.
+    """
+
+    boxes: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+    relations: np.ndarray
+    predicate_scores: np.ndarray | None = None
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty((0, 4)), np.empty(0, int), np.empty(0), np.empty((0, 3), int))
+
+    def unconstrained(self, limit: int) -> np.ndarray:
+        """Return the best `limit` rows when each pair offers every foreground predicate."""
+        if self.predicate_scores is None:
+            return self.relations[:0]
+        probs = self.predicate_scores[:, 1:]
+        pair_scores = self.scores[self.relations[:, :2]].prod(axis=1)
+        # The best rows all belong to the best `limit` pairs, so only those are expanded.
+        pairs = _top(pair_scores * probs.max(axis=1), limit)
+        best = _top((pair_scores[pairs, None] * probs[pairs]).ravel(), limit)
+        rows, predicates = np.divmod(best, probs.shape[1])
+        return np.column_stack([self.relations[pairs[rows], :2], predicates + 1])
+
+
+def _top(scores: np.ndarray, limit: int) -> np.ndarray:
+    """Return the indices of the highest scores, in order, the earlier of equals first."""
+    floor = np.partition(scores, -limit)[-limit] if len(scores) > limit else -np.inf
+    indices = np.flatnonzero(scores >= floor)
+    return indices[np.argsort(-scores[indices], kind="stable")[:limit]]
+
+
+def match_objects(prediction: Prediction, truth: ImageLabels) -> np.ndarray:
+    """Return (N, M) flags: which predicted object can stand for which annotated one."""
+    same_class = prediction.classes[:, None] == truth.classes
+    return same_class & (box_iou(prediction.boxes, truth.boxes) >= IOU_THRESHOLD)
+
+
+def first_hits(candidates: np.ndarray, truth: ImageLabels, matches: np.ndarray) -> np.ndarray:
+    """Return, for each of G true relations, the rank of the first candidate to hit it, or inf."""
+    subjects, objects, predicates = truth.relations.T
+    hits = matches[candidates[:, 0]][:, subjects] & matches[candidates[:, 1]][:, objects]
+    hits &= candidates[:, 2:] == predicates
+    return np.where(hits, np.arange(len(hits))[:, None], np.inf).min(axis=0, initial=np.inf)

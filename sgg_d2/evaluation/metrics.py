@@ -1,0 +1,150 @@
+"""The Visual Genome metrics, as running sums that score each image as it arrives."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sgg_d2.errors import unknown_name
+from sgg_d2.evaluation.detection import DetectionAP
+from sgg_d2.evaluation.matching import IOU_THRESHOLD, Prediction, first_hits, match_objects
+from sgg_d2.labels import TASKS, ImageLabels, Vocabulary
+from sgg_d2.statistics import HEAD_FRACTION, TrainingStatistics
+
+KS = (20, 50, 100)
+
+
+class SceneGraphMetrics:
+    """Call :meth:`add` once per image, :meth:`merge` across processes, then :meth:`report`."""
+
+    def __init__(
+        self,
+        task: str,
+        vocabulary: Vocabulary,
+        *,
+        statistics: TrainingStatistics | None = None,
+        listed_predicates: Collection[str] | None = None,
+        head_fraction: float = HEAD_FRACTION,
+    ):
+        """
+        Args:
+            statistics: the training set's, for zero-shot, head and tail recall.
+            listed_predicates: what mean recall averages over, if not the whole vocabulary.
+        """
+        if task not in TASKS:
+            raise unknown_name("task", task, TASKS)
+        self.task, self.vocabulary = task, vocabulary
+        self.listed = np.isin(vocabulary.predicates, list(listed_predicates or vocabulary.predicates))
+        self.listed[0] = False
+        self.seen = None if statistics is None else set(map(tuple, statistics.triplets.tolist()))
+        self.is_tail = None if statistics is None else statistics.is_tail(head_fraction)
+        # Each metric is a ratio of sums, with one column per K; mean recall has a row a predicate.
+        self.totals: dict[str, Any] = defaultdict(int)
+        self.counts: dict[str, Any] = defaultdict(int)
+        self.detection = DetectionAP(len(vocabulary.objects))
+
+    def add(self, prediction: Prediction, truth: ImageLabels) -> None:
+        """Score one image. In PredCls and SGCls its objects are the annotated ones, in order."""
+        self.counts["images"] += 1
+        if self.task != "predcls":
+            self.detection.add(prediction, truth)
+        elif len(prediction.boxes):
+            scores = np.ones(len(truth.boxes))
+            prediction = replace(prediction, boxes=truth.boxes, classes=truth.classes, scores=scores)
+        if len(prediction.relations):
+            self.counts["without scores"] += prediction.predicate_scores is None
+        if len(truth.relations) == 0:
+            return
+
+        matches = match_objects(prediction, truth)
+
+        def recalled(candidates: np.ndarray) -> np.ndarray:
+            return first_hits(candidates[: max(KS)], truth, matches)[:, None] < KS  # (G, K)
+
+        predicates = truth.relations[:, 2] == np.arange(len(self.listed))[:, None]  # (R, G)
+        sizes = predicates.sum(axis=1, keepdims=True)
+        unseen = [self.seen is not None and tuple(t) not in self.seen for t in truth.triplets.tolist()]
+        self.counts["unseen"] += sum(unseen)
+        for (recall, mean_recall, zero_shot), candidates in (
+            (("R", "mR", "zR"), prediction.relations),
+            (("ngR", "ng-mR", "ng-zR"), prediction.unconstrained(max(KS))),
+        ):
+            hits = recalled(candidates)
+            self._sum(recall, hits.mean(axis=0), 1)
+            self._sum(mean_recall, predicates @ hits.astype(float) / sizes.clip(min=1), sizes > 0)
+            if any(unseen):
+                self._sum(zero_shot, hits[unseen].mean(axis=0), 1)
+
+        if self.task != "sgdet":
+            annotated = np.zeros((len(truth.boxes),) * 2, bool)
+            annotated[truth.relations[:, 0], truth.relations[:, 1]] = True
+            rows = prediction.relations
+            hits = recalled(rows[annotated[rows[:, 0], rows[:, 1]]])
+            self._sum("A", hits.sum(axis=0), len(hits))
+
+    def _sum(self, name: str, total: np.ndarray, count: np.ndarray | int) -> None:
+        self.totals[name] += total
+        self.counts[name] += count
+
+    def merge(self, other: "SceneGraphMetrics") -> None:
+        for own, theirs in ((self.totals, other.totals), (self.counts, other.counts)):
+            for name, value in theirs.items():
+                own[name] += value
+        self.detection.merge(other.detection)
+
+    def report(self, split: str | None = None) -> dict[str, Any]:
+        """Return the percentages and their `protocol`. None means "not applicable"."""
+        means = {k: 100 * total / np.maximum(self.counts[k], 1) for k, total in self.totals.items()}
+        per_predicate = means.get("mR")
+        groups = {"mR": ("mR", self.listed), "ng-mR": ("ng-mR", self.listed)}
+        if self.is_tail is not None:
+            groups["HR"] = "mR", self.listed & ~self.is_tail
+            groups["TR"] = "mR", self.listed & self.is_tail
+        if per_predicate is not None:
+            means |= {k: means[of][rows].mean(axis=0) for k, (of, rows) in groups.items() if rows.any()}
+            total = means["R"] + means["mR"]
+            means |= {"F": 2 * means["R"] * means["mR"] / total.clip(min=1e-12), "MR": total / 2}
+
+        report: dict[str, Any] = {
+            f"{name}@{k}": float(means[name][column]) if name in means else None
+            for name in self._metric_names()
+            for column, k in enumerate(KS)
+        }
+        if self.task != "predcls":
+            report["AP50"] = self.detection.compute()
+        if per_predicate is not None:
+            report[f"per_predicate_R@{KS[-1]}"] = {
+                self.vocabulary.predicates[index]: float(per_predicate[index, -1])
+                for index in np.flatnonzero(self.listed)
+            }
+        return report | {"protocol": self._protocol(split)}
+
+    def _metric_names(self) -> list[str]:
+        names = ["R", "mR", "F", "MR", "ngR", "ng-mR"]
+        names += ["zR", "ng-zR", "HR", "TR"] if self.seen is not None else []
+        names += ["A"] if self.task != "sgdet" else []
+        return [n for n in names if not (n.startswith("ng") and self.counts["without scores"])]
+
+    def _protocol(self, split: str | None) -> dict[str, Any]:
+        protocol = {
+            "name": "vg",
+            "task": self.task,
+            "split": split,
+            "images": self.counts["images"],
+            "images_with_relations": self.counts["R"],
+            "graph_constraint": "one predicate per ordered pair, except in ng metrics",
+            "averaging": f"per image; mR then over all {self.listed.sum()} listed predicates",
+            "iou": IOU_THRESHOLD,
+            "relation_nms": False,
+        }
+        if self.seen is not None and self.is_tail is not None:
+            head = np.flatnonzero(self.listed & ~self.is_tail)
+            protocol["head_predicates"] = [self.vocabulary.predicates[index] for index in head]
+            protocol["zero_shot"] = {
+                "source": "triplets absent from the training split",
+                "seen_triplets": len(self.seen),
+                "unseen_relations": self.counts["unseen"],
+            }
+        return protocol

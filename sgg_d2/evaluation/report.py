@@ -1,0 +1,52 @@
+"""Show and store the result of :meth:`SceneGraphMetrics.report`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from sgg_d2.evaluation.metrics import KS
+
+DESCRIPTIONS = {
+    "R": "recall",
+    "mR": "mean recall over predicates",
+    "F": "harmonic mean of R and mR",
+    "MR": "mean of R and mR",
+    "ngR": "R, no graph constraint",
+    "ng-mR": "mR, no graph constraint",
+    "zR": "zero-shot recall",
+    "ng-zR": "zR, no graph constraint",
+    "HR": "mR of head predicates",
+    "TR": "mR of tail predicates",
+    "A": "accuracy on annotated pairs",
+}
+
+
+def format_report(report: dict[str, Any]) -> str:
+    protocol = report["protocol"]
+    rows = [
+        [name, *(report[f"{name}@{k}"] for k in KS), description]
+        for name, description in DESCRIPTIONS.items()
+        if f"{name}@{KS[0]}" in report
+    ]
+    lines = [
+        f"{protocol['task']} on {protocol['split']}: {protocol['images']} images, "
+        f"{protocol['images_with_relations']} with relations. IoU >= {protocol['iou']}, "
+        f"relation NMS {'on' if protocol['relation_nms'] else 'off'}.",
+        f"Graph constraint: {protocol['graph_constraint']}.",
+        f"Averaging: {protocol['averaging']}.",
+        tabulate(rows, ["", *(f"@{k}" for k in KS), ""], floatfmt=".2f", missingval="n/a"),
+    ]
+    if report.get("AP50") is not None:
+        lines.append(f"Box AP50: {report['AP50']:.2f}")
+    if zero_shot := protocol.get("zero_shot"):
+        count = zero_shot["unseen_relations"]
+        ending = "." if count else ", so it is not applicable."
+        lines.append(f"Zero-shot recall counts {count} relations with {zero_shot['source']}{ending}")
+    return "\n".join(lines)
+
+
+def save_report(report: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", encoding="utf-8")
