@@ -2,8 +2,12 @@
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
 
 from sgg_d2.statistics import HEAD_FRACTION
+
+# With iopath 0.1.9, telemetry prints a traceback when detectron2 first opens a file.
+PathManager.set_logging(False)
 
 
 def add_sgg_config(cfg: CfgNode) -> None:

@@ -1,0 +1,31 @@
+"""The `sgg-d2` command. Each subcommand's module imports torch only once it runs."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+
+from sgg_d2.cli import check_data, demo, evaluate, predict, train
+from sgg_d2.errors import exit_status
+
+COMMANDS = {
+    "demo": demo,
+    "check-data": check_data,
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="sgg-d2",
+        description="Scene graph generation on detectron2.",
+        epilog="Exit status: 0 done; 1 finished, but some inputs failed; 2 bad input or usage.",
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    return exit_status(partial(args.run, args))

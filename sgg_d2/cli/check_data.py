@@ -1,0 +1,31 @@
+"""List every fault in a dataset, or summarise it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tabulate import tabulate
+
+from sgg_d2.errors import InputError
+from sgg_d2.formats.annotations import AnnotationError, read_annotations
+from sgg_d2.formats.folder import read_folder
+from sgg_d2.statistics import TrainingStatistics
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help="a dataset folder, or one JSON file")
+
+
+def run(args: Namespace) -> None:
+    path = args.path
+    try:
+        splits = {path.name: read_annotations(path)} if path.is_file() else read_folder(path).splits
+    except AnnotationError as error:
+        heading = f"{path} has {len(error.faults)} fault(s). Correct or remove these records:"
+        raise InputError("\n  ".join([heading, *error.faults])) from None
+    columns = [
+        {"classes": len(split.vocabulary.objects), "predicates": len(split.vocabulary.predicates) - 1}
+        | TrainingStatistics(split.images, split.vocabulary).summary()
+        for split in splits.values()
+    ]
+    print(tabulate([[key, *(column[key] for column in columns)] for key in columns[0]], ["", *splits]))
+    print("No faults found.")

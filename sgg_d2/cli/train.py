@@ -1,0 +1,35 @@
+"""Train on a dataset folder, then score the model and save it as RUN/model."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from sgg_d2.errors import require_detectron2
+from sgg_d2.labels import TASKS
+
+DEFAULT_CONFIG = "small/hp_motifs"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", type=Path, required=True, metavar="DIR", help="holds train.json and images/")
+    add("--output", type=Path, required=True, metavar="RUN")
+    add("--config", metavar="NAME|FILE", help=f"default: {DEFAULT_CONFIG}, or a resumed run's own")
+    add("--task", choices=TASKS, help="default: the config's; sgdet trains a detector first")
+    add("--resume", action="store_true", help="continue the run in RUN")
+    add("--num-gpus", type=int, default=1, help="processes; with MODEL.DEVICE cpu, CPU processes")
+    add("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
+
+
+def run(args: Namespace) -> None:
+    require_detectron2()
+    from sgg_d2.engine.launch import launch
+    from sgg_d2.engine.run import train
+    from sgg_d2.settings import load_config
+
+    saved = args.output / "config.yaml"
+    config = args.config or (saved if args.resume and saved.is_file() else DEFAULT_CONFIG)
+    cfg = load_config(config, args.opts)
+    cfg.DATASETS.FOLDER, cfg.OUTPUT_DIR = str(args.data), str(args.output)
+    cfg.MODEL.RELATION.TASK = args.task or cfg.MODEL.RELATION.TASK
+    launch(partial(train, cfg, resume=args.resume), cfg.MODEL.DEVICE, args.num_gpus)
