@@ -58,6 +58,7 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.IN_FEATURES = ["p2", "p3", "p4", "p5"]
     # If positive, trainable 1x1 convolutions first bring each map to this many channels.
     relation.ADAPTER_DIM = 0
+    relation.ADAPTER_DROPOUT = 0.0  # of whole channels, so that a few photos are not memorised
     relation.POOLER_RESOLUTION = 7
     relation.FC_DIM = 4096  # of the object features h and the union features u
 

@@ -13,6 +13,8 @@ from msgspec import Struct
 from sgg_d2.errors import InputError
 from sgg_d2.formats.schema import Box, Id, Score
 
+_STARTS = (b'{"image_id"', b'{"file_name"')  # how the lines that we write begin
+
 
 class ObjectRecord(Struct):
     box: Box
@@ -70,8 +72,10 @@ def _lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, bytes
     with open_lines(path, "r") as file:
         try:
             for number, line in enumerate(file, start=1):
-                cut = may_be_cut and line.startswith(b"{") and not line.endswith(b"\n")
-                if line.strip() and not (cut and number > 1):
+                cut = not line.endswith(b"\n") and any(
+                    line.startswith(start) or start.startswith(line) for start in _STARTS
+                )
+                if line.strip() and not (may_be_cut and cut):
                     yield f"{path}, line {number}", line
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             if not (may_be_cut and isinstance(error, EOFError)):

@@ -44,11 +44,13 @@ class RegionFeatures(nn.Module):
         pooled = ShapeSpec(channels=channels, height=size, width=size)
         scales = [1 / shape.stride for shape in shapes.values()]
         pooler = ROIPooler(size, scales, box_head.POOLER_SAMPLING_RATIO, box_head.POOLER_TYPE)
+        adapters = {name: nn.Sequential() for name in shapes}
+        if relation.ADAPTER_DIM:
+            for name, shape in shapes.items():
+                adapters[name].append(nn.Conv2d(shape.channels, channels, 1))
+                adapters[name].append(nn.Dropout2d(relation.ADAPTER_DROPOUT))
         return {
-            "adapters": {
-                name: nn.Conv2d(s.channels, channels, 1) if relation.ADAPTER_DIM else nn.Identity()
-                for name, s in shapes.items()
-            },
+            "adapters": adapters,
             "pooler": pooler,
             "head": FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=[relation.FC_DIM] * 2),
             "union": UnionFeatures(cfg, list(pooler.level_poolers), pooled),

@@ -7,10 +7,13 @@ from typing import Self
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
+from torch.nn import functional as F
 
 from sgg_d2.errors import unknown_name
 from sgg_d2.text.clip import TextEncoder, load_text_encoder
 from sgg_d2.text.glove import glove_vectors
+
+GLOVE_SCALE = 0.4  # about the size of a GloVe component, which the papers' layers expect
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Language:
             case "glove":
                 return glove_vectors(names, dim, self.glove_file, average=are_predicates)
             case "clip":
-                return self.encoder.encode(names)
+                # CLIP's vectors lie in a narrow cone. Keep what tells the names apart.
+                vectors = self.encoder.encode(names)
+                return F.normalize(vectors - vectors.mean(dim=0), dim=1) * GLOVE_SCALE * dim**0.5
             case "random":
                 return torch.randn(len(names), dim)
         raise unknown_name("MODEL.WORD_VECTORS.SOURCE", self.word_source, ["glove", "clip", "random"])

@@ -1,0 +1,78 @@
+"""Tiny data, models and runs that the tests share. Nothing here is downloaded."""
+
+import json
+
+import pytest
+import torch
+from helpers import TINY
+from hypothesis import settings
+
+from sgg_d2.cli import main
+from sgg_d2.demo.scenes import write_dataset
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """The open_clip name of a two-layer CLIP with random weights."""
+    import open_clip
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("clip")
+    config = {
+        "embed_dim": 12,
+        "vision_cfg": {"image_size": 16, "layers": 1, "width": 64, "patch_size": 16},
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2},
+    }
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{folder}"
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_clip):
+    """Overrides that shrink demo/shapes to a second of training."""
+    return [*TINY, "MODEL.TEXT_ENCODER.NAME", tiny_clip]
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    write_dataset(root, {"train": 20, "val": 3, "test": 7})
+    return root
+
+
+@pytest.fixture(scope="session")
+def train(data, tiny):
+    """Run `sgg-d2 train` with tiny settings, and return its exit status."""
+
+    def run(output, *arguments, data=data):
+        flags = ["--data", str(data), "--output", str(output), "--config", "demo/shapes"]
+        own_flags = [a for a in arguments if a.startswith("--")]
+        overrides = [a for a in arguments if not a.startswith("--")]
+        return main(["train", *flags, *own_flags, *tiny, *overrides])
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def sgdet_run(train, tmp_path_factory):
+    """A finished HP run, with the detector that it trained."""
+    run = tmp_path_factory.mktemp("runs") / "sgdet"
+    assert train(run, "--task=sgdet", "MODEL.RELATION.CLASSIFIER.NAME", "hp") == 0
+    return run
+
+
+@pytest.fixture(scope="session")
+def predcls_run(train, tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "predcls"
+    assert train(run, "--task=predcls", "SOLVER.MAX_ITER", "30") == 0
+    return run

@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import annotation_file, image_labels, write_json
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from sgg_d2.cli import main
+from sgg_d2.errors import InputError
+from sgg_d2.formats.annotations import AnnotationError, read_annotations
+from sgg_d2.formats.folder import read_folder
+from sgg_d2.formats.images import read_image, read_size
+from sgg_d2.labels import Vocabulary
+from sgg_d2.statistics import TrainingStatistics
+
+TRIPLES = {("man", "riding", "horse"), ("man", "wearing", "hat")}
+
+
+def triples(annotations):
+    objects, predicates = annotations.vocabulary.objects, annotations.vocabulary.predicates
+    return {(objects[s], predicates[p], objects[o]) for s, o, p in annotations.images[0].triplets}
+
+
+def test_boxes_become_corners_and_names_follow_their_ids(tmp_path):
+    annotations = read_annotations(write_json(tmp_path / "a.json", annotation_file()))
+    assert annotations.images[0].boxes[0].tolist() == [10, 5, 20, 25]
+    assert annotations.vocabulary == Vocabulary.of(["man", "horse", "hat"], ["riding", "wearing"])
+    assert triples(annotations) == TRIPLES
+
+
+@given(rng=st.randoms(), encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_order_id_types_and_encoding_change_nothing(tmp_path_factory, rng, encoding):
+    content = annotation_file()
+    for records in content.values():
+        rng.shuffle(records)
+        for record in records:
+            record |= {k: str(v) for k, v in record.items() if "id" in k and rng.random() < 0.5}
+    path = tmp_path_factory.getbasetemp() / "shuffled.json"
+    path.write_text(json.dumps(content), encoding=encoding)
+    annotations = read_annotations(path)
+    assert triples(annotations) == TRIPLES
+    assert annotations.vocabulary.predicates[1:] == ("riding", "wearing")
+
+
+def test_reindexing_goes_by_name_and_refuses_unknown_ones(tmp_path):
+    annotations = read_annotations(write_json(tmp_path / "a.json", annotation_file()))
+    other = Vocabulary.of(["hat", "dog", "man", "horse"], ["wearing", "near", "riding"])
+    assert triples(annotations.reindexed(other)) == TRIPLES
+    with pytest.raises(InputError, match="does not know 'hat', 'riding'"):
+        annotations.reindexed(Vocabulary.of(["man", "horse"], ["wearing"]))
+
+
+def test_every_fault_is_listed_with_its_record(tmp_path):
+    content = annotation_file()
+    content["rel_annotations"][0]["object_id"] = 99
+    content["rel_annotations"][1]["predicate_id"] = 5
+    content["annotations"] += [
+        {"id": 10, "image_id": 1, "category_id": 3, "bbox": [0, 0, 1, 1]},
+        {"id": 13, "image_id": 1, "category_id": 3, "bbox": [0, 0, float("nan"), 1]},
+        {"id": 14, "image_id": 2, "category_id": 3, "bbox": [0, 0, 1, 1]},
+        {"id": 15, "image_id": 1, "category_id": 3, "bbox": [9, 9, -4, 1]},
+    ]
+    with pytest.raises(AnnotationError) as caught:
+        read_annotations(write_json(tmp_path / "a.json", content))
+    expected = ["same id", "bbox[2]", "14 of image 2", "negative", "object_id 99", "predicate_id 5"]
+    for fault, phrase in zip(caught.value.faults, expected, strict=True):
+        assert "a.json" in fault and phrase in fault
+
+
+@pytest.mark.parametrize("text", ["", "<html>", "[]", '{"images": []}', '{"images": 3}'])
+def test_other_files_are_refused_by_name(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match=r"a\.json"):
+        read_annotations(tmp_path / "a.json")
+
+
+def test_check_data_finds_missing_and_resized_images(tmp_path, capsys):
+    write_json(tmp_path / "train.json", annotation_file())
+    (tmp_path / "images").mkdir()
+    assert main(["check-data", str(tmp_path)]) == 2
+    assert "no such image" in capsys.readouterr().err
+    Image.new("RGB", (48, 64)).save(tmp_path / "images/a.jpg")
+    assert main(["check-data", str(tmp_path)]) == 2
+    assert "is 48x64, but its record says 64x48" in capsys.readouterr().err
+    Image.new("RGB", (64, 48)).save(tmp_path / "images/a.jpg")
+    assert main(["check-data", str(tmp_path)]) == 0
+    assert list(read_folder(tmp_path).splits) == ["train"]
+
+
+def test_an_empty_box_is_dropped_with_its_relations_and_counted():
+    boxes = [[0, 0, 9, 9], [5, 5, 5, 9], [20, 20, 30, 30]]
+    image = image_labels(boxes, [0, 1, 2], [[0, 2, 1], [1, 2, 1], [2, 2, 1]])
+    kept = image.for_training()
+    assert kept.classes.tolist() == [0, 2]
+    assert kept.relations.tolist() == [[0, 1, 1]]
+    assert image.relations[0].tolist() == [0, 2, 1]
+    summary = TrainingStatistics([image], Vocabulary.of("abc", ["on"])).summary()
+    assert (summary["empty boxes"], summary["unusable relations"]) == (1, 2)
+
+
+def test_photos_are_read_upright_and_as_rgb(tmp_path):
+    gray = np.arange(6, dtype=np.uint8).reshape(2, 3) * 40
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(np.rot90(gray)).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(gray.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    Image.fromarray(gray).convert("RGBA").save(tmp_path / "alpha.png")
+    for path in tmp_path.iterdir():
+        assert np.array_equal(read_image(path), np.dstack([gray] * 3)), path.name
+        assert read_size(path) == (3, 2)

@@ -1,0 +1,150 @@
+"""Whole models at tiny widths."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from detectron2.modeling import build_model
+from detectron2.utils.events import EventStorage
+from helpers import image_labels
+
+from sgg_d2.catalog import statistics_of
+from sgg_d2.checkpoint import load_bundle, save_bundle
+from sgg_d2.data.mapper import TrainMapper, View, image_input
+from sgg_d2.engine.resolve import resolve
+from sgg_d2.errors import InputError
+from sgg_d2.labels import TASKS
+from sgg_d2.modeling import CLASSIFIERS, CONTEXTS, EMBEDDINGS, Priors, initialize
+from sgg_d2.settings import load_config, shipped_configs
+from sgg_d2.text.language import Language
+
+VIEW = View(64, 64, "RGB")
+BOXES = [[4, 4, 30, 30], [20, 10, 60, 50], [0, 0, 63, 63], [40, 40, 50, 60], [8, 33, 29, 61]]
+# Five objects, one, none, and two with no relation.
+IMAGES = [
+    image_labels(BOXES, [0, 1, 2, 3, 0], [[0, 1, 1], [1, 2, 4], [3, 0, 5]], size=(64, 64)),
+    image_labels(BOXES[:1], [2], size=(64, 64)),
+    image_labels([], [], size=(64, 64)),
+    image_labels(BOXES[:2], [1, 1], size=(64, 64)),
+]
+PIXELS = np.random.default_rng(0).integers(0, 256, (len(IMAGES), 64, 64, 3), np.uint8)
+
+
+@pytest.fixture
+def build(data, tiny):
+    def make(task, context="motifs", embedding="gated", classifier="linear", **keys):
+        names = {"CONTEXT.NAME": context, "EMBEDDING.NAME": embedding, "CLASSIFIER.NAME": classifier}
+        overrides = [x for k, v in (names | {"TASK": task}).items() for x in (f"MODEL.RELATION.{k}", v)]
+        cfg = load_config("demo/shapes", [*tiny, *overrides, "DATASETS.FOLDER", str(data)])
+        cfg, vocabulary = resolve(cfg, None)
+        cfg.defrost()
+        cfg.MODEL.RELATION.update(keys)
+        model = build_model(cfg)
+        initialize(model, Priors(statistics_of(cfg.DATASETS.TRAIN), Language.from_config(cfg)))
+        return model, cfg, vocabulary
+
+    return make
+
+
+def training_inputs():
+    rows = zip(IMAGES, PIXELS, strict=True)
+    return [TrainMapper.annotate(image, VIEW) | {"image": VIEW.pixels(rgb)} for image, rgb in rows]
+
+
+def inference_inputs(task):
+    return [image_input(rgb, VIEW, *image.given(task)) for image, rgb in zip(IMAGES, PIXELS, strict=True)]
+
+
+def assert_same_graph(first, second):
+    def by_pair(graph):
+        return graph.predicate_scores[(graph.pairs @ torch.tensor([1000, 1])).argsort()]
+
+    assert first.instances.pred_classes.tolist() == second.instances.pred_classes.tolist()
+    np.testing.assert_allclose(first.boxes, second.boxes, atol=1e-3)
+    torch.testing.assert_close(by_pair(first), by_pair(second), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "parts", itertools.product(TASKS, CONTEXTS.classes, EMBEDDINGS.classes, CLASSIFIERS.classes), ids="-".join
+)
+def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
+    model, cfg, vocabulary = build(*parts)
+    batch = training_inputs()
+    for precision, images in [("bf16", batch), ("fp32", batch[1:2]), ("fp32", batch[2:3]), ("fp32", batch)]:
+        model.precision = precision
+        model.zero_grad()
+        loss = sum(model(images).values())
+        loss.backward()
+        assert loss.isfinite()
+    for name, parameter in model.named_parameters():
+        assert (parameter.grad is not None) == ("relation_head" in name), name
+        assert parameter.grad is None or parameter.grad.isfinite().all(), name
+
+    save_bundle(tmp_path / "model", model, cfg, vocabulary)
+    loaded = load_bundle(tmp_path / "model", "cpu")[0]
+    loaded.relation_head.pairs_per_chunk = 3
+    inputs = inference_inputs(parts[0])
+    for image, output in zip(inputs, model.eval()(inputs), strict=True):
+        graph, count = output["scene_graph"], len(output["instances"])
+        assert len(graph) == count * (count - 1)
+        assert graph.scores.diff().le(0).all()
+        # Reloaded, alone and in small chunks, against the batch in one piece.
+        assert_same_graph(loaded([image])[0]["scene_graph"], graph)
+
+
+def test_sgcls_without_a_detector_learns_its_own_classifier(build):
+    model, _, _ = build("sgcls", HAS_DETECTOR=False)
+    assert model.roi_heads.box_head is None
+    model(training_inputs())["loss_cls"].backward()
+    assert model.relation_head.object_classifier.weight.grad.abs().sum() > 0
+    assert len(model.eval()(inference_inputs("sgcls"))[0]["scene_graph"]) == 20
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_cached_outputs_give_the_same_losses_and_the_detector_stays_frozen(build, task):
+    model, _, _ = build(task)
+    before = {k: v.clone() for k, v in model.backbone.state_dict().items()}
+    batch = training_inputs()
+    cached = [x | {"image": None, "frozen": model.frozen_outputs(x)} for x in batch]
+    losses = []
+    for inputs in (batch, cached):
+        torch.manual_seed(1)
+        losses.append(model(inputs))
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(model.backbone.state_dict(), before)
+
+
+def test_a_detector_trains_on_a_frozen_backbones_cached_maps(build):
+    _, cfg, _ = build("sgdet")
+    cfg.MODEL.RELATION_ON, cfg.MODEL.TIMM.PRETRAINED = False, True
+    model, batch, losses = build_model(cfg), training_inputs(), []
+    for inputs in (batch, [x | {"image": None, "frozen": model.frozen_outputs(x)} for x in batch]):
+        torch.manual_seed(1)
+        with EventStorage():
+            losses.append(model(inputs))
+    torch.testing.assert_close(*losses)
+    assert set(losses[0]) == {"loss_rpn_cls", "loss_rpn_loc", "loss_cls", "loss_box_reg"}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_bf16_stays_near_float32(build, task):
+    model = build(task, "none", "penet", "prototypes")[0].eval()
+    inputs = inference_inputs("predcls")[:1]
+    exact = model(inputs)[0]["scene_graph"]
+    model.precision = "bf16"
+    assert 0 < (model(inputs)[0]["scene_graph"].scores - exact.scores).abs().max() < 0.05
+    assert model(inference_inputs(task))[0]["scene_graph"].scores.dtype == torch.float32
+
+
+def test_a_model_refuses_a_task_that_it_never_trained(build):
+    with pytest.raises(InputError, match="trained for predcls, so it can't do sgcls"):
+        build("predcls")[0].eval()(inference_inputs("sgcls"))
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_every_shipped_config_builds(name):
+    cfg = load_config(name, ["MODEL.RELATION.TASK", "sgdet", "MODEL.DEVICE", "meta"])
+    with torch.device("meta"):
+        model = build_model(cfg)
+    assert type(model.relation_head.classifier) is CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]

@@ -1,0 +1,205 @@
+"""`sgg-d2 train` and tools/train_net.py."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.evaluation import COCOEvaluator, DatasetEvaluators, inference_on_dataset
+from helpers import ROOT, image_labels, read_json, read_lines, write_json
+
+from sgg_d2.checkpoint import load_bundle, read_checkpoint
+from sgg_d2.cli import train_net
+from sgg_d2.data import TrainMapper, register_folder
+from sgg_d2.data.cache import CachedDataset
+from sgg_d2.data.mapper import View
+from sgg_d2.engine.resolve import resolve
+from sgg_d2.engine.solver import build_optimizer
+from sgg_d2.engine.trainer import SceneGraphTrainer
+from sgg_d2.evaluation import SceneGraphEvaluator
+from sgg_d2.settings import load_config
+
+
+def numbers(path):
+    return {key: value for key, value in read_json(path).items() if isinstance(value, float)}
+
+
+@pytest.fixture
+def arguments(data, tiny, tmp_path):
+    """tools/train_net.py's arguments for a tiny PredCls run in tmp_path / "run"."""
+    places = ["DATASETS.FOLDER", str(data), "OUTPUT_DIR", str(tmp_path / "run")]
+    return ["--config-file", str(ROOT / "configs/demo/shapes.yaml"), *tiny, *places, "MODEL.RELATION.TASK", "predcls"]
+
+
+def test_a_finished_run_holds_its_bundle_config_and_metrics(sgdet_run, data):
+    bundle = sgdet_run / "model"
+    assert {p.name for p in bundle.iterdir()} == {"bundle.json", "config.yaml", "model.safetensors"}
+    assert str(data.parent) not in (bundle / "config.yaml").read_text()
+    assert load_config(sgdet_run / "config.yaml").MODEL.ROI_HEADS.NUM_CLASSES == 4
+    assert read_json(sgdet_run / "val_metrics.json")["protocol"]["images"] == 3
+    assert read_json(sgdet_run / "test_metrics.json")["protocol"]["task"] == "sgdet"
+    assert read_json(sgdet_run / "data.json")["images"] == 20
+    assert not list(sgdet_run.rglob(".*"))
+    detector = read_checkpoint(sgdet_run / "detector/model_final.pth")["model"]
+    final = read_checkpoint(bundle)["model"]
+    torch.testing.assert_close({key: final[key] for key in detector}, dict(detector))
+
+
+def test_an_existing_run_is_left_alone(train, sgdet_run, capsys):
+    before = {path: path.stat().st_mtime_ns for path in sgdet_run.rglob("*")}
+    assert train(sgdet_run) == 2
+    assert "--resume" in capsys.readouterr().err
+    assert {path: path.stat().st_mtime_ns for path in sgdet_run.rglob("*")} == before
+
+
+def test_a_moved_run_resumes_with_its_optimizer(train, predcls_run, tmp_path):
+    moved = shutil.copytree(predcls_run, tmp_path / "moved")
+    assert train(moved, "--task=predcls", "--resume", "SOLVER.MAX_ITER", "34") == 0
+    state = torch.load(moved / "model_final.pth", weights_only=True)["trainer"]
+    assert state["iteration"] == 33
+    assert state["optimizer"]["state"][0]["step"] == 34
+    assert "from step 30 to 34" in (moved / "log.txt").read_text()
+
+
+def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_path):
+    detector = sgdet_run / "detector/model_final.pth"
+    assert train(tmp_path, "--task=sgcls", "MODEL.WEIGHTS", str(detector)) == 0
+    assert not (tmp_path / "detector").exists()
+    key = "roi_heads.box_predictor.cls_score.weight"
+    assert torch.equal(*(read_checkpoint(path)["model"][key] for path in (detector, tmp_path / "model")))
+
+
+def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
+    def run_two(*more):
+        command = [sys.executable, ROOT / "tools/train_net.py", "--num-gpus", "2", *arguments, *more]
+        subprocess.run(command, check=True, timeout=300)
+
+    hp = ["MODEL.RELATION.CLASSIFIER.NAME", "hp", "DATALOADER.FILTER_EMPTY_ANNOTATIONS", "False"]
+    run_two(*hp)
+    run_two(*hp, "SOLVER.MAX_ITER", "8", "TEST.EVAL_PERIOD", "5", "--resume")
+    run = tmp_path / "run"
+    assert any("folder_val/scene_graph/R@50" in row for row in read_lines(run / "metrics.json"))
+    assert train_net.main([*arguments, *hp, "--eval-only"]) == 0
+    assert read_json(run / "test_metrics.json")["protocol"]["images"] == 7
+    assert numbers(run / "evaluation/test_metrics.json") == pytest.approx(numbers(run / "test_metrics.json"))
+
+
+def test_named_weights_win_and_classes_are_matched_by_name(arguments, train, predcls_run, data, tmp_path):
+    assert train(tmp_path / "run", "--task=predcls") == 0
+    renumbered = shutil.copytree(data, tmp_path / "data")
+    for path in renumbered.glob("*.json"):
+        content = read_json(path)
+        fields = {"categories": "id", "annotations": "category_id", "rel_categories": "id", "rel_annotations": "predicate_id"}
+        for key, field in fields.items():
+            for record in content[key]:
+                record[field] = 90 - 7 * record[field]
+        write_json(path, content)
+    named = ["MODEL.WEIGHTS", str(predcls_run / "model"), "DATASETS.FOLDER", str(renumbered)]
+    assert train_net.main([*arguments, *named, "--eval-only", "--resume"]) == 0
+    scored = numbers(tmp_path / "run/evaluation/test_metrics.json")
+    assert scored == pytest.approx(numbers(predcls_run / "test_metrics.json"))
+    assert scored != numbers(tmp_path / "run/test_metrics.json")
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
+    (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
+    (tmp_path / "half.pth").write_bytes((sgdet_run / "model_final.pth").read_bytes()[:5000])
+    (tmp_path / "code.pkl").write_bytes(pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2))
+    causes = {
+        tmp_path / "page.pth": "<!DOCTYPE html>",
+        tmp_path / "half.pth": "5000 bytes",
+        tmp_path / "code.pkl": "plain tensors",
+        sgdet_run / "detector/model_final.pth": "a detector alone",
+        sgdet_run / "model_final.pth": "lacks roi_heads.relation_head.classifier.linear",
+    }
+    for path, cause in causes.items():
+        assert train_net.main([*arguments, "MODEL.WEIGHTS", str(path), "--eval-only"]) == 2
+        assert cause in capsys.readouterr().err
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["SOLVER.MAX_ITERS", "3"], "Did you mean 'MAX_ITER'"),
+        (["SOLVER.MAX_ITER", "many"], "not 'many'"),
+        (["SOLVER.MAX_ITER"], "no partner"),
+        (["MODEL.RELATION.CONTEXT.NAME", "motif"], "Valid names: motifs, none"),
+        (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
+        (["MODEL.WEIGHTS", "absent.pth"], "no such file"),
+    ],
+)
+def test_a_mistake_is_named_and_does_not_block_the_next_try(arguments, capsys, overrides, cause):
+    for _ in range(2):
+        assert train_net.main([*arguments, *overrides]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_divergence_stops_with_the_step(train, sgdet_run, tmp_path, capsys):
+    wild = ["SOLVER.BASE_LR", "1e30", "SOLVER.MAX_ITER", "9", "SOLVER.CHECKPOINT_PERIOD", "1"]
+    assert train(tmp_path, "MODEL.WEIGHTS", str(sgdet_run / "detector/model_final.pth"), *wild) == 2
+    assert "diverged at step" in capsys.readouterr().err
+    assert (tmp_path / "last_checkpoint").exists()
+
+
+def test_left_and_right_are_never_mirrored(data, tmp_path):
+    cfg = load_config("demo/shapes", ["INPUT.RANDOM_FLIP", "horizontal", "DATASETS.FOLDER", str(data)])
+    assert {view.flip for view in TrainMapper.from_config(resolve(cfg, None)[0]).views} == {False, True}
+    cfg.DATASETS.FOLDER = str(shutil.copytree(data, tmp_path / "data"))
+    path = tmp_path / "data/train.json"
+    path.write_text(path.read_text().replace("next to", "to_the_Left_of"))
+    assert {view.flip for view in TrainMapper.from_config(resolve(cfg, None)[0]).views} == {False}
+
+
+def test_a_flipped_view_moves_pixels_and_boxes_together():
+    rgb = torch.zeros(20, 40, 3, dtype=torch.uint8)
+    rgb[4:8, 2:10, 0] = 255
+    view = View(0, 0, "BGR", flip=True)
+    x1, y1, x2, y2 = view.targets(image_labels([2, 4, 10, 8], [0], size=(40, 20))).gt_boxes.tensor[0].int()
+    pixels = view.pixels(rgb.numpy())
+    assert pixels[2, y1:y2, x1:x2].sum() == pixels.sum() == 255 * 32
+
+
+def test_the_cache_computes_once_and_never_serves_stale_features(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    calls = []
+
+    def fill(photo, key):
+        shutil.copy(data / "images" / photo, "1.png")
+        dataset = CachedDataset([image_labels([0, 0, 9, 9], [0])], TrainMapper([View(0, 0, "RGB")]), tmp_path, key)
+        dataset.fill(lambda inputs: calls.append(1) or {"map": inputs["image"]})
+        return len(calls)
+
+    tries = [("val_0000.png", "a"), ("val_0000.png", "a"), ("val_0001.png", "a"), ("val_0001.png", "b")]
+    assert [fill(*arguments) for arguments in tries] == [1, 1, 2, 3]
+
+
+def test_gradients_are_clipped_by_one_norm_and_biases_do_not_decay():
+    cfg = load_config("VG/penet", ["SOLVER.BASE_LR", "1", "SOLVER.WEIGHT_DECAY", "0.5"])
+    layer = torch.nn.Linear(1, 1)
+    for parameter, gradient in ((layer.weight, 30), (layer.bias, 40)):
+        parameter.data.fill_(2)
+        parameter.grad = torch.full_like(parameter, gradient)
+    build_optimizer(cfg, layer).step()
+    assert [layer.weight.item(), layer.bias.item()] == pytest.approx([2 - 3 - 1, 2 - 4])
+
+
+def test_the_evaluator_combines_with_cocos(sgdet_run, data, tmp_path):
+    model, cfg, vocabulary = load_bundle(sgdet_run / "model", "cpu")
+    cfg.DATALOADER.NUM_WORKERS = 0
+    name = register_folder(data, "combined", vocabulary)["test"]
+    both = DatasetEvaluators([SceneGraphEvaluator(name, "sgdet"), COCOEvaluator(name, output_dir=str(tmp_path))])
+    results = inference_on_dataset(model, SceneGraphTrainer.build_test_loader(cfg, name), both)
+    assert results["scene_graph"] == pytest.approx(numbers(sgdet_run / "test_metrics.json"))
+    assert "AP50" in results["bbox"]
