@@ -6,7 +6,10 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 CONFIG_PACKAGES = sorted(
-    {".".join(["sgg_d2", *f.parent.relative_to(ROOT).parts]) for f in ROOT.glob("configs/**/*.yaml")}
+    {
+        ".".join(["sgg_d2", *f.parent.relative_to(ROOT).parts])
+        for f in ROOT.glob("configs/**/*.yaml")
+    }
 )
 
 setup(

@@ -1,5 +1,7 @@
 """The keys that sgg_d2 adds to detectron2's config. N objects, C classes, R predicates."""
 
+import warnings
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
@@ -8,6 +10,8 @@ from sgg_d2.statistics import HEAD_FRACTION
 
 # With iopath 0.1.9, telemetry prints a traceback when detectron2 first opens a file.
 PathManager.set_logging(False)
+# detectron2 0.6's anchor generator sets this off, and users can do nothing about it.
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 def add_sgg_config(cfg: CfgNode) -> None:

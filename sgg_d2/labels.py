@@ -71,7 +71,10 @@ class ImageLabels:
 
     def given(self, task: str) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Return the boxes and classes that a task gives to the model, None for the rest."""
-        return (None if task == "sgdet" else self.boxes, self.classes if task == "predcls" else None)
+        return (
+            None if task == "sgdet" else self.boxes,
+            self.classes if task == "predcls" else None,
+        )
 
     def for_training(self) -> Self:
         """Drop what cannot be learned from: empty boxes, their relations, and self-relations."""

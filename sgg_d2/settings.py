@@ -35,7 +35,14 @@ def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgN
     cfg = default_config()
     try:
         merge_settings(cfg, CfgNode.load_yaml_with_base(str(path), allow_unsafe=False))
-    except (yaml.YAMLError, OSError, ValueError, TypeError, AssertionError, RecursionError) as error:
+    except (
+        yaml.YAMLError,
+        OSError,
+        ValueError,
+        TypeError,
+        AssertionError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{path}: not a usable config: {error}") from None
 
     if len(overrides) % 2:
@@ -48,7 +55,7 @@ def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgN
 
 
 def merge_settings(node: CfgNode, settings: dict[str, Any], prefix: str = "") -> None:
-    """Merge nested settings into a config. Unlike yacs, name the valid keys and accept 1 for 1.0."""
+    """Merge nested settings. Unlike yacs, name the valid keys and accept 1 for 1.0."""
     if not isinstance(settings, dict):
         raise InputError(f"{prefix or 'the file'} holds keys, and can't be {settings!r}.")
     for key, value in settings.items():

@@ -66,5 +66,5 @@ class TrainingStatistics:
             distinct = ~np.eye(len(image.boxes), dtype=bool)
             overlapping = distinct & (box_iou(image.boxes, image.boxes) > 0)
             subjects, objects = np.nonzero(overlapping if overlapping.any() else distinct)
-            np.add.at(counts, (image.classes[subjects], image.classes[objects], 0), 1)
+            np.add.at(counts[..., 0], (image.classes[subjects], image.classes[objects]), 1)
         return counts

@@ -104,6 +104,8 @@ class SceneGraph:
         }
         if scores:
             record["predicates"] = list(self._names.predicates)
-            for row, values in zip(record["relations"], self.predicate_scores.tolist(), strict=True):
+            for row, values in zip(
+                record["relations"], self.predicate_scores.tolist(), strict=True
+            ):
                 row["predicate_scores"] = values
         return record

@@ -43,7 +43,11 @@ def annotation_file():
     """A man who rides a horse and wears a hat."""
     return {
         "images": [{"id": 1, "file_name": "a.jpg", "width": 64, "height": 48}],
-        "categories": [{"id": 3, "name": "man"}, {"id": 7, "name": "horse"}, {"id": 90, "name": "hat"}],
+        "categories": [
+            {"id": 3, "name": "man"},
+            {"id": 7, "name": "horse"},
+            {"id": 90, "name": "hat"},
+        ],
         "annotations": [
             {"id": 10, "image_id": 1, "category_id": 3, "bbox": [10, 5, 10, 20]},
             {"id": 11, "image_id": 1, "category_id": 7, "bbox": [5, 20, 40, 25]},

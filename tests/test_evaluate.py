@@ -12,7 +12,11 @@ from sgg_d2.cli import main
 @pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
 def test_every_number_matches_the_reference_evaluator(task, tmp_path):
     case = SHARED / "reference/metrics" / task
-    files = {"annotations": "annotations.json", "predictions": "predictions.jsonl.gz", "train": "train.json"}
+    files = {
+        "annotations": "annotations.json",
+        "predictions": "predictions.jsonl.gz",
+        "train": "train.json",
+    }
     flags = [f"--{flag}={case / name}" for flag, name in files.items()]
     assert main(["evaluate", *flags, f"--task={task}", f"--output={tmp_path / 'out.json'}"]) == 0
     report = read_json(tmp_path / "out.json")
@@ -44,7 +48,9 @@ def evaluate(tmp_path):
 
 
 def test_a_pair_listed_twice_counts_only_with_its_best_predicate(evaluate):
-    _, report = evaluate(record((0, 1, "riding", 0.2), (0, 1, "wearing", 0.9), (0, 2, "wearing", 0.5)))
+    _, report = evaluate(
+        record((0, 1, "riding", 0.2), (0, 1, "wearing", 0.9), (0, 2, "wearing", 0.5))
+    )
     assert report["R@20"] == 50
 
 
@@ -69,7 +75,9 @@ def test_predicate_scores_are_read_by_their_names(evaluate, names):
     assert (report["R@20"], report["ngR@20"], report["ng-mR@20"]) == (0, 50, 50)
 
 
-@pytest.mark.parametrize("second", [[], [{"image_id": 2, "file_name": "b.jpg", "error": "unreadable"}]])
+@pytest.mark.parametrize(
+    "second", [[], [{"image_id": 2, "file_name": "b.jpg", "error": "unreadable"}]]
+)
 def test_an_image_without_a_graph_scores_zero_and_is_named(evaluate, capsys, second):
     annotations = annotation_file()
     annotations["images"].append({"id": 2, "file_name": "b.jpg", "width": 9, "height": 9})

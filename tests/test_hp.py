@@ -45,7 +45,13 @@ class HandText:
 def by_hand():
     """Predicate 1 is head, and 2 and 3 are tail. The levels' scales are 1, 2 and 3."""
     hp = HierarchicalPrompts(
-        input_dim=2, num_predicates=4, token_dim=2, text_dim=2, omega=0.05, alphas=(0.2, 0.1), head_fraction=0.2
+        input_dim=2,
+        num_predicates=4,
+        token_dim=2,
+        text_dim=2,
+        omega=0.05,
+        alphas=(0.2, 0.1),
+        head_fraction=0.2,
     )
     with torch.no_grad():
         hp.project.weight.copy_(torch.eye(2))
@@ -97,7 +103,13 @@ def test_prompts_and_triplets_equal_clips_own_encoding(tiny_clip):
 
 def build(tiny_clip=None):
     hp = HierarchicalPrompts(
-        input_dim=6, num_predicates=4, token_dim=16, text_dim=12, omega=0.05, alphas=(0.2, 0.1), head_fraction=0.2
+        input_dim=6,
+        num_predicates=4,
+        token_dim=16,
+        text_dim=12,
+        omega=0.05,
+        alphas=(0.2, 0.1),
+        head_fraction=0.2,
     )
     if tiny_clip:
         image = image_labels([[0, 0, 9, 9]] * 2, [0, 1], [[0, 1, 1], [0, 1, 1], [0, 1, 2]])

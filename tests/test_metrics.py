@@ -30,7 +30,9 @@ def random_case(rng, image_id):
     probs = rng.dirichlet(np.ones(4), len(pairs))
     rows = np.c_[pairs, probs[:, 1:].argmax(axis=1) + 1]
     classes = np.where(rng.random(count) < 0.8, truth.classes, 1 - truth.classes)
-    return Prediction(boxes + rng.normal(0, 1, boxes.shape), classes, rng.random(count), rows, probs), truth
+    return Prediction(
+        boxes + rng.normal(0, 1, boxes.shape), classes, rng.random(count), rows, probs
+    ), truth
 
 
 def slow_iou(a, b):
@@ -71,8 +73,12 @@ def test_recalls_equal_the_slow_version(seed):
     unconstrained = [row for _, row in sorted(offers, reverse=True)]
     report = score([(prediction, truth)]).report()
     for k in (20, 50, 100):
-        assert report[f"R@{k}"] == pytest.approx(slow_recall(prediction, truth, prediction.relations[:k]))
-        assert report[f"ngR@{k}"] == pytest.approx(slow_recall(prediction, truth, unconstrained[:k]))
+        assert report[f"R@{k}"] == pytest.approx(
+            slow_recall(prediction, truth, prediction.relations[:k])
+        )
+        assert report[f"ngR@{k}"] == pytest.approx(
+            slow_recall(prediction, truth, unconstrained[:k])
+        )
 
 
 @given(seeds, st.integers(0, 6))
@@ -92,7 +98,12 @@ def test_ap50_equals_pycocotools(seed):
 
     def record(image_id, box, category, **more):
         size = (box[2:] - box[:2] + 1).tolist()
-        return {"image_id": image_id, "category_id": int(category), "bbox": [*box[:2], *size], **more}
+        return {
+            "image_id": image_id,
+            "category_id": int(category),
+            "bbox": [*box[:2], *size],
+            **more,
+        }
 
     true = [
         record(t.image_id, *row, area=100, iscrowd=0)
@@ -136,4 +147,6 @@ def test_derived_metrics_on_a_hand_worked_case():
     assert (report["HR@20"], report["TR@20"]) == (100, 50)  # p alone is head
     assert report["zR@20"] == 100  # only (a, q, b) is unseen
     assert "ngR@20" not in report
-    assert score([case], statistics=TrainingStatistics([truth], VOCABULARY)).report()["zR@20"] is None
+    assert (
+        score([case], statistics=TrainingStatistics([truth], VOCABULARY)).report()["zR@20"] is None
+    )

@@ -19,6 +19,8 @@ from sgg_d2.modeling import CLASSIFIERS, CONTEXTS, EMBEDDINGS, Priors, initializ
 from sgg_d2.settings import load_config, shipped_configs
 from sgg_d2.text.language import Language
 
+# An untrained detector then keeps the annotated boxes that training adds to its proposals.
+FEW_PROPOSALS = ["MODEL.RPN.POST_NMS_TOPK_TEST", "3", "MODEL.ROI_HEADS.NMS_THRESH_TEST", "0.9"]
 VIEW = View(64, 64, "RGB")
 BOXES = [[4, 4, 30, 30], [20, 10, 60, 50], [0, 0, 63, 63], [40, 40, 50, 60], [8, 33, 29, 61]]
 # Five objects, one, none, and two with no relation.
@@ -34,9 +36,17 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (len(IMAGES), 64, 64, 3), np.
 @pytest.fixture
 def build(data, tiny):
     def make(task, context="motifs", embedding="gated", classifier="linear", **keys):
-        names = {"CONTEXT.NAME": context, "EMBEDDING.NAME": embedding, "CLASSIFIER.NAME": classifier}
-        overrides = [x for k, v in (names | {"TASK": task}).items() for x in (f"MODEL.RELATION.{k}", v)]
-        cfg = load_config("demo/shapes", [*tiny, *overrides, "DATASETS.FOLDER", str(data)])
+        names = {
+            "CONTEXT.NAME": context,
+            "EMBEDDING.NAME": embedding,
+            "CLASSIFIER.NAME": classifier,
+        }
+        overrides = [
+            x for k, v in (names | {"TASK": task}).items() for x in (f"MODEL.RELATION.{k}", v)
+        ]
+        cfg = load_config(
+            "demo/shapes", [*tiny, *FEW_PROPOSALS, *overrides, "DATASETS.FOLDER", str(data)]
+        )
         cfg, vocabulary = resolve(cfg, None)
         cfg.defrost()
         cfg.MODEL.RELATION.update(keys)
@@ -53,7 +63,10 @@ def training_inputs():
 
 
 def inference_inputs(task):
-    return [image_input(rgb, VIEW, *image.given(task)) for image, rgb in zip(IMAGES, PIXELS, strict=True)]
+    return [
+        image_input(rgb, VIEW, *image.given(task))
+        for image, rgb in zip(IMAGES, PIXELS, strict=True)
+    ]
 
 
 def assert_same_graph(first, second):
@@ -66,12 +79,19 @@ def assert_same_graph(first, second):
 
 
 @pytest.mark.parametrize(
-    "parts", itertools.product(TASKS, CONTEXTS.classes, EMBEDDINGS.classes, CLASSIFIERS.classes), ids="-".join
+    "parts",
+    itertools.product(TASKS, CONTEXTS.classes, EMBEDDINGS.classes, CLASSIFIERS.classes),
+    ids="-".join,
 )
 def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
     model, cfg, vocabulary = build(*parts)
     batch = training_inputs()
-    for precision, images in [("bf16", batch), ("fp32", batch[1:2]), ("fp32", batch[2:3]), ("fp32", batch)]:
+    for precision, images in [
+        ("bf16", batch),
+        ("fp32", batch[1:2]),
+        ("fp32", batch[2:3]),
+        ("fp32", batch),
+    ]:
         model.precision = precision
         model.zero_grad()
         loss = sum(model(images).values())
@@ -147,4 +167,7 @@ def test_every_shipped_config_builds(name):
     cfg = load_config(name, ["MODEL.RELATION.TASK", "sgdet", "MODEL.DEVICE", "meta"])
     with torch.device("meta"):
         model = build_model(cfg)
-    assert type(model.relation_head.classifier) is CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
+    assert (
+        type(model.relation_head.classifier)
+        is CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
+    )

@@ -43,14 +43,23 @@ def run_without_torch(*arguments):
 
 def test_light_commands_need_neither_torch_nor_detectron2(data, tmp_path):
     lines = tmp_path / "graphs.jsonl"
-    lines.write_text("".join(f'{{"image_id": {i}, "objects": [], "relations": []}}\n' for i in range(3)))
-    scoring = ["evaluate", f"--annotations={data / 'val.json'}", f"--predictions={lines}", "--task=sgdet"]
+    lines.write_text(
+        "".join(f'{{"image_id": {i}, "objects": [], "relations": []}}\n' for i in range(3))
+    )
+    scoring = [
+        "evaluate",
+        f"--annotations={data / 'val.json'}",
+        f"--predictions={lines}",
+        "--task=sgdet",
+    ]
     for arguments in (["--help"], ["check-data", str(data)], scoring):
         result = run_without_torch(*arguments)
         assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("command", ["demo", "train --data d --output o", "predict a --output o --model m"])
+@pytest.mark.parametrize(
+    "command", ["demo", "train --data d --output o", "predict a --output o --model m"]
+)
 def test_other_commands_say_how_to_install_detectron2(command):
     result = run_without_torch(*command.split())
     assert result.returncode == 2
@@ -58,7 +67,11 @@ def test_other_commands_say_how_to_install_detectron2(command):
 
 
 def test_the_wheel_holds_every_module_and_config(tmp_path):
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "output", "datasets", "models", "build"))
+    source = shutil.copytree(
+        ROOT,
+        tmp_path / "source",
+        ignore=shutil.ignore_patterns(".*", "output", "datasets", "models", "build"),
+    )
     pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "-w", tmp_path, source], check=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())

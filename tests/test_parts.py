@@ -30,7 +30,9 @@ def test_prototype_losses_equal_their_definitions():
     points, prototypes = head.project(embeddings), head.compute_vectors()
 
     def nearest_others(point, own, k):
-        distances = [(point - c.detach()).square().sum() for j, c in enumerate(prototypes) if j != own]
+        distances = [
+            (point - c.detach()).square().sum() for j, c in enumerate(prototypes) if j != own
+        ]
         return sum(sorted(distances)[:k]) / k
 
     def mean_hinge(values):
@@ -50,7 +52,10 @@ def test_prototype_losses_equal_their_definitions():
     torch.testing.assert_close(losses, expected)
     torch.testing.assert_close(logits, cosine(points[:, None], prototypes, dim=2) / 0.07)
     for name in ("loss_r_sim", "loss_r_euc"):  # where the gradient is stopped matters too
-        ours, plain = (torch.autograd.grad(x[name], head.words.weight, retain_graph=True) for x in (losses, expected))
+        ours, plain = (
+            torch.autograd.grad(x[name], head.words.weight, retain_graph=True)
+            for x in (losses, expected)
+        )
         torch.testing.assert_close(ours, plain)
 
 
@@ -67,9 +72,15 @@ def test_frequency_bias_counts_overlapping_pairs_as_background():
 @given(st.integers(0, 7), st.integers(1, 50), st.randoms())
 def test_sampling_annotated_pairs(count, budget, rng):
     pairs = all_pairs(count, "cpu").tolist()
-    relations = [[*rng.choice(pairs), rng.randint(1, 3)] for _ in range(rng.randint(0, 9) if pairs else 0)]
+    relations = [
+        [*rng.choice(pairs), rng.randint(1, 3)] for _ in range(rng.randint(0, 9) if pairs else 0)
+    ]
     related = {(s, o) for s, o, _ in relations}
-    rows = PairSampler(budget, 0.25, 5).on_annotations(torch.tensor(relations).long().view(-1, 3), count).tolist()
+    rows = (
+        PairSampler(budget, 0.25, 5)
+        .on_annotations(torch.tensor(relations).long().view(-1, 3), count)
+        .tolist()
+    )
 
     foreground = [row for row in rows if row[2]]
     assert len({(s, o) for s, o, _ in rows}) == len(rows)
@@ -81,7 +92,9 @@ def test_sampling_annotated_pairs(count, budget, rng):
 
 def test_sampling_detected_pairs():
     left, right, far = [0.0, 0, 10, 10], [20.0, 0, 30, 10], [50.0, 50, 60, 60]
-    targets = Instances((99, 99), gt_boxes=Boxes(torch.tensor([left, right])), gt_classes=torch.tensor([0, 1]))
+    targets = Instances(
+        (99, 99), gt_boxes=Boxes(torch.tensor([left, right])), gt_classes=torch.tensor([0, 1])
+    )
     # Three subjects and two objects make six matching pairs; the last detection is background.
     detections = Instances(
         (99, 99),
@@ -103,11 +116,14 @@ def test_late_nms_gives_an_overlapped_box_its_second_class():
 
 
 @pytest.mark.parametrize(
-    ("frame", "columns"), [("image", [[1, 2, 3], [2, 3, 4]]), ("union", [[0, 1, 2, 3, 4], [3, 4, 5, 6]])]
+    ("frame", "columns"),
+    [("image", [[1, 2, 3], [2, 3, 4]]), ("union", [[0, 1, 2, 3, 4], [3, 4, 5, 6]])],
 )
 def test_masks_round_outwards_in_their_frame(frame, columns):
     boxes = torch.tensor([[15.0, 0, 25, 70], [25, 0, 35, 70]])
-    batch = RelationBatch([2], boxes, torch.full((2, 2), 70.0), torch.empty(2, 0), torch.empty(2, 0))
+    batch = RelationBatch(
+        [2], boxes, torch.full((2, 2), 70.0), torch.empty(2, 0), torch.empty(2, 0)
+    )
     encoder = SpatialEncoder(channels=2, resolution=2, frame=frame, bn_momentum=0.1)
     masks = encoder.masks(batch, torch.tensor([[0, 1]]))[0]
     assert [mask[0].nonzero().flatten().tolist() for mask in masks] == columns
@@ -116,7 +132,14 @@ def test_masks_round_outwards_in_their_frame(frame, columns):
 def test_dropping_an_object_keeps_the_other_relations_attached():
     instances = Instances((9, 9), pred_classes=torch.arange(3))
     names = Vocabulary.of(["hat", "man", "horse"], ["wearing", "riding"])
-    graph = SceneGraph(instances, torch.tensor([[1, 0], [1, 2]]), torch.tensor([1, 2]), torch.ones(2), torch.ones(2, 3), names)
+    graph = SceneGraph(
+        instances,
+        torch.tensor([[1, 0], [1, 2]]),
+        torch.tensor([1, 2]),
+        torch.ones(2),
+        torch.ones(2, 3),
+        names,
+    )
     kept = graph.select_objects(torch.tensor([False, True, True]))
     assert kept.triples() == [("man", "riding", "horse")]
     assert len(graph) == 2

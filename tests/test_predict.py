@@ -28,7 +28,9 @@ def photo(data):
 @pytest.fixture
 def predict(sgdet_run):
     def run(*arguments, run=sgdet_run):
-        return main(["predict", *map(str, arguments), f"--model={run / 'model'}", "--precision=fp32"])
+        return main(
+            ["predict", *map(str, arguments), f"--model={run / 'model'}", "--precision=fp32"]
+        )
 
     return run
 
@@ -45,7 +47,9 @@ def test_given_boxes_come_back_unchanged_and_in_order(predictor, photo, labels):
     record = predictor(photo, BOXES, labels).to_dict(scores=True)
     objects = record["objects"]
     assert [item["box"] for item in objects] == BOXES
-    assert labels is None or [(item["label"], item["score"]) for item in objects] == [(n, 1) for n in labels]
+    assert labels is None or [(item["label"], item["score"]) for item in objects] == [
+        (n, 1) for n in labels
+    ]
     assert len(record["relations"]) == 6
     for row in record["relations"]:
         probability = row["predicate_scores"][record["predicates"].index(row["predicate"])]
@@ -100,7 +104,11 @@ def test_predict_then_evaluate_repeats_the_runs_metrics(predict, request, data, 
     run, lines = request.getfixturevalue(f"{task}_run"), tmp_path / "graphs.jsonl.gz"
     flags = ["--boxes", data / "test.json", "--scores", "--top-k", "all"]
     assert predict(data / "images", "--output", lines, *flags, run=run) == 0
-    files = [f"--annotations={data / 'test.json'}", f"--train={data / 'train.json'}", f"--predictions={lines}"]
+    files = [
+        f"--annotations={data / 'test.json'}",
+        f"--train={data / 'train.json'}",
+        f"--predictions={lines}",
+    ]
     assert main(["evaluate", *files, f"--task={task}", f"--output={tmp_path / 'out.json'}"]) == 0
     report = read_json(tmp_path / "out.json")
     for key, value in read_json(run / "test_metrics.json").items():
@@ -118,13 +126,19 @@ def test_a_folder_gives_one_record_a_photo_and_names_the_broken_ones(predict, ph
 
     records = {record["file_name"]: record for record in read_lines(output)}
     assert "not a readable image" in records.pop("cut.png")["error"]
-    assert {name: len(r["relations"]) for name, r in records.items()} == {"a/1.png": 2, "b/1.png": 2, "été.PNG": 2}
+    assert {name: len(r["relations"]) for name, r in records.items()} == {
+        "a/1.png": 2,
+        "b/1.png": 2,
+        "été.PNG": 2,
+    }
     assert all((drawn / f"{name}.png").is_file() for name in records)
 
 
 @pytest.mark.parametrize("name", ["graphs.jsonl", "graphs.jsonl.gz"])
 @pytest.mark.parametrize("fraction", [0, 0.01, 0.5, 1])
-def test_resume_finishes_a_cut_file_and_nothing_else_overwrites_it(predict, data, tmp_path, name, fraction):
+def test_resume_finishes_a_cut_file_and_nothing_else_overwrites_it(
+    predict, data, tmp_path, name, fraction
+):
     output = tmp_path / name
     arguments = [data / "images", "--boxes", data / "test.json", "--output", output]
     read = gzip.decompress if name.endswith(".gz") else bytes

@@ -31,7 +31,14 @@ def numbers(path):
 def arguments(data, tiny, tmp_path):
     """tools/train_net.py's arguments for a tiny PredCls run in tmp_path / "run"."""
     places = ["DATASETS.FOLDER", str(data), "OUTPUT_DIR", str(tmp_path / "run")]
-    return ["--config-file", str(ROOT / "configs/demo/shapes.yaml"), *tiny, *places, "MODEL.RELATION.TASK", "predcls"]
+    return [
+        "--config-file",
+        str(ROOT / "configs/demo/shapes.yaml"),
+        *tiny,
+        *places,
+        "MODEL.RELATION.TASK",
+        "predcls",
+    ]
 
 
 def test_a_finished_run_holds_its_bundle_config_and_metrics(sgdet_run, data):
@@ -69,12 +76,21 @@ def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_
     assert train(tmp_path, "--task=sgcls", "MODEL.WEIGHTS", str(detector)) == 0
     assert not (tmp_path / "detector").exists()
     key = "roi_heads.box_predictor.cls_score.weight"
-    assert torch.equal(*(read_checkpoint(path)["model"][key] for path in (detector, tmp_path / "model")))
+    assert torch.equal(
+        *(read_checkpoint(path)["model"][key] for path in (detector, tmp_path / "model"))
+    )
 
 
 def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
     def run_two(*more):
-        command = [sys.executable, ROOT / "tools/train_net.py", "--num-gpus", "2", *arguments, *more]
+        command = [
+            sys.executable,
+            ROOT / "tools/train_net.py",
+            "--num-gpus",
+            "2",
+            *arguments,
+            *more,
+        ]
         subprocess.run(command, check=True, timeout=300)
 
     hp = ["MODEL.RELATION.CLASSIFIER.NAME", "hp", "DATALOADER.FILTER_EMPTY_ANNOTATIONS", "False"]
@@ -84,15 +100,24 @@ def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
     assert any("folder_val/scene_graph/R@50" in row for row in read_lines(run / "metrics.json"))
     assert train_net.main([*arguments, *hp, "--eval-only"]) == 0
     assert read_json(run / "test_metrics.json")["protocol"]["images"] == 7
-    assert numbers(run / "evaluation/test_metrics.json") == pytest.approx(numbers(run / "test_metrics.json"))
+    assert numbers(run / "evaluation/test_metrics.json") == pytest.approx(
+        numbers(run / "test_metrics.json")
+    )
 
 
-def test_named_weights_win_and_classes_are_matched_by_name(arguments, train, predcls_run, data, tmp_path):
+def test_named_weights_win_and_classes_are_matched_by_name(
+    arguments, train, predcls_run, data, tmp_path
+):
     assert train(tmp_path / "run", "--task=predcls") == 0
     renumbered = shutil.copytree(data, tmp_path / "data")
     for path in renumbered.glob("*.json"):
         content = read_json(path)
-        fields = {"categories": "id", "annotations": "category_id", "rel_categories": "id", "rel_annotations": "predicate_id"}
+        fields = {
+            "categories": "id",
+            "annotations": "category_id",
+            "rel_categories": "id",
+            "rel_annotations": "predicate_id",
+        }
         for key, field in fields.items():
             for record in content[key]:
                 record[field] = 90 - 7 * record[field]
@@ -115,7 +140,9 @@ class Payload:
 def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
     (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
     (tmp_path / "half.pth").write_bytes((sgdet_run / "model_final.pth").read_bytes()[:5000])
-    (tmp_path / "code.pkl").write_bytes(pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2))
+    (tmp_path / "code.pkl").write_bytes(
+        pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2)
+    )
     causes = {
         tmp_path / "page.pth": "<!DOCTYPE html>",
         tmp_path / "half.pth": "5000 bytes",
@@ -154,8 +181,13 @@ def test_divergence_stops_with_the_step(train, sgdet_run, tmp_path, capsys):
 
 
 def test_left_and_right_are_never_mirrored(data, tmp_path):
-    cfg = load_config("demo/shapes", ["INPUT.RANDOM_FLIP", "horizontal", "DATASETS.FOLDER", str(data)])
-    assert {view.flip for view in TrainMapper.from_config(resolve(cfg, None)[0]).views} == {False, True}
+    cfg = load_config(
+        "demo/shapes", ["INPUT.RANDOM_FLIP", "horizontal", "DATASETS.FOLDER", str(data)]
+    )
+    assert {view.flip for view in TrainMapper.from_config(resolve(cfg, None)[0]).views} == {
+        False,
+        True,
+    }
     cfg.DATASETS.FOLDER = str(shutil.copytree(data, tmp_path / "data"))
     path = tmp_path / "data/train.json"
     path.write_text(path.read_text().replace("next to", "to_the_Left_of"))
@@ -166,7 +198,9 @@ def test_a_flipped_view_moves_pixels_and_boxes_together():
     rgb = torch.zeros(20, 40, 3, dtype=torch.uint8)
     rgb[4:8, 2:10, 0] = 255
     view = View(0, 0, "BGR", flip=True)
-    x1, y1, x2, y2 = view.targets(image_labels([2, 4, 10, 8], [0], size=(40, 20))).gt_boxes.tensor[0].int()
+    x1, y1, x2, y2 = (
+        view.targets(image_labels([2, 4, 10, 8], [0], size=(40, 20))).gt_boxes.tensor[0].int()
+    )
     pixels = view.pixels(rgb.numpy())
     assert pixels[2, y1:y2, x1:x2].sum() == pixels.sum() == 255 * 32
 
@@ -177,11 +211,18 @@ def test_the_cache_computes_once_and_never_serves_stale_features(data, tmp_path,
 
     def fill(photo, key):
         shutil.copy(data / "images" / photo, "1.png")
-        dataset = CachedDataset([image_labels([0, 0, 9, 9], [0])], TrainMapper([View(0, 0, "RGB")]), tmp_path, key)
+        dataset = CachedDataset(
+            [image_labels([0, 0, 9, 9], [0])], TrainMapper([View(0, 0, "RGB")]), tmp_path, key
+        )
         dataset.fill(lambda inputs: calls.append(1) or {"map": inputs["image"]})
         return len(calls)
 
-    tries = [("val_0000.png", "a"), ("val_0000.png", "a"), ("val_0001.png", "a"), ("val_0001.png", "b")]
+    tries = [
+        ("val_0000.png", "a"),
+        ("val_0000.png", "a"),
+        ("val_0001.png", "a"),
+        ("val_0001.png", "b"),
+    ]
     assert [fill(*arguments) for arguments in tries] == [1, 1, 2, 3]
 
 
@@ -199,7 +240,9 @@ def test_the_evaluator_combines_with_cocos(sgdet_run, data, tmp_path):
     model, cfg, vocabulary = load_bundle(sgdet_run / "model", "cpu")
     cfg.DATALOADER.NUM_WORKERS = 0
     name = register_folder(data, "combined", vocabulary)["test"]
-    both = DatasetEvaluators([SceneGraphEvaluator(name, "sgdet"), COCOEvaluator(name, output_dir=str(tmp_path))])
+    both = DatasetEvaluators(
+        [SceneGraphEvaluator(name, "sgdet"), COCOEvaluator(name, output_dir=str(tmp_path))]
+    )
     results = inference_on_dataset(model, SceneGraphTrainer.build_test_loader(cfg, name), both)
     assert results["scene_graph"] == pytest.approx(numbers(sgdet_run / "test_metrics.json"))
     assert "AP50" in results["bbox"]

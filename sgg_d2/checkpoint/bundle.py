@@ -64,11 +64,15 @@ def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
         raise InputError(f"{path}: damaged ({error}). Copy the bundle again.") from None
     sizes = cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.MODEL.RELATION.NUM_PREDICATES + 1
     if sizes != (len(vocabulary.objects), len(vocabulary.predicates)):
-        raise InputError(f"{folder / MANIFEST}: it must list {sizes[0]} objects and {sizes[1]} predicates.")
+        raise InputError(
+            f"{folder / MANIFEST}: it must list {sizes[0]} objects and {sizes[1]} predicates."
+        )
     return state, cfg, vocabulary
 
 
-def load_bundle(folder: Path, device: str | None = None) -> tuple[SceneGraphRCNN, CfgNode, Vocabulary]:
+def load_bundle(
+    folder: Path, device: str | None = None
+) -> tuple[SceneGraphRCNN, CfgNode, Vocabulary]:
     """Return the model in eval mode, on CUDA if there is one, with its config and names."""
     state, cfg, vocabulary = read_bundle(folder)
     cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE

@@ -12,7 +12,9 @@ from sgg_d2.statistics import TrainingStatistics
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="a dataset folder, or one JSON file")
+    parser.add_argument(
+        "path", type=Path, metavar="PATH", help="a dataset folder, or one JSON file"
+    )
 
 
 def run(args: Namespace) -> None:
@@ -23,9 +25,14 @@ def run(args: Namespace) -> None:
         heading = f"{path} has {len(error.faults)} fault(s). Correct or remove these records:"
         raise InputError("\n  ".join([heading, *error.faults])) from None
     columns = [
-        {"classes": len(split.vocabulary.objects), "predicates": len(split.vocabulary.predicates) - 1}
+        {
+            "classes": len(split.vocabulary.objects),
+            "predicates": len(split.vocabulary.predicates) - 1,
+        }
         | TrainingStatistics(split.images, split.vocabulary).summary()
         for split in splits.values()
     ]
-    print(tabulate([[key, *(column[key] for column in columns)] for key in columns[0]], ["", *splits]))
+    print(
+        tabulate([[key, *(column[key] for column in columns)] for key in columns[0]], ["", *splits])
+    )
     print("No faults found.")

@@ -31,5 +31,8 @@ def run(args: Namespace) -> int:
     if extra := report["protocol"]["predictions_without_annotation"]:
         print(f"{extra} prediction(s) are of other images, and were not scored.", file=sys.stderr)
     if missing := report["protocol"]["images_without_prediction"]:
-        print(f"{len(missing)} image(s) have no graph and score 0: {abridged(missing)}", file=sys.stderr)
+        print(
+            f"{len(missing)} image(s) have no graph and score 0: {abridged(missing)}",
+            file=sys.stderr,
+        )
     return 1 if missing else 0

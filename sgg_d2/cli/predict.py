@@ -54,7 +54,9 @@ def run(args: Namespace) -> int:
         refuse_existing((source.drawing(args.draw) for source in sources), remedy)
     if args.resume and args.output.exists():
         finished = keep_finished(args.output)
-        sources = [source for source in sources if (source.image_id, source.file_name) not in finished]
+        sources = [
+            source for source in sources if (source.image_id, source.file_name) not in finished
+        ]
 
     failures = 0
     args.output.parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +88,9 @@ def _sources(args: Namespace, predictor: "SceneGraphPredictor") -> list[Source]:
     sources = annotated_sources(args.inputs, args.boxes, task)
     known = predictor.vocabulary.object_index
     if unknown := {label for source in sources for label in source.labels or ()} - known.keys():
-        raise InputError(f"{args.boxes}: for this model, {unknown_name('label', min(unknown), known)}")
+        raise InputError(
+            f"{args.boxes}: for this model, {unknown_name('label', min(unknown), known)}"
+        )
     return sources
 
 

@@ -37,4 +37,6 @@ def run(args: argparse.Namespace) -> None:
         if not (weights := (last or named) if prefer_last else (named or last)):
             raise InputError(f"{cfg.OUTPUT_DIR} has no checkpoint to evaluate. Set MODEL.WEIGHTS.")
         job = partial(evaluate, cfg, Path(weights))
-    launch(job, cfg.MODEL.DEVICE, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+    launch(
+        job, cfg.MODEL.DEVICE, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
+    )

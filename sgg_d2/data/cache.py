@@ -28,7 +28,9 @@ class CachedDataset(torch.utils.data.Dataset):
         self.images, self.mapper, self.root = images, mapper, root
         self.files = []
         for image in images:
-            content = Path(image.file_name).read_bytes() + image.boxes.tobytes() + image.classes.tobytes()
+            content = (
+                Path(image.file_name).read_bytes() + image.boxes.tobytes() + image.classes.tobytes()
+            )
             digest = hashlib.sha256(content).hexdigest()
             names = (hashlib.sha256(f"{key}{digest}{view}".encode()) for view in mapper.views)
             self.files.append([f"{name.hexdigest()[:32]}.safetensors" for name in names])
@@ -43,10 +45,15 @@ class CachedDataset(torch.utils.data.Dataset):
         ][comm.get_rank() :: comm.get_world_size()]
         jobs = [job for job in jobs if not job[2].exists()]
         quiet = not (jobs and comm.is_main_process())
-        for image, view, path in tqdm(jobs, "Caching frozen features", disable=quiet, mininterval=1):
+        for image, view, path in tqdm(
+            jobs, "Caching frozen features", disable=quiet, mininterval=1
+        ):
             outputs = compute(self.mapper.load(image, view))
             partial = path.with_suffix(f".{os.getpid()}.partial")
-            save_file({k: v.clone(memory_format=torch.contiguous_format) for k, v in outputs.items()}, partial)
+            save_file(
+                {k: v.clone(memory_format=torch.contiguous_format) for k, v in outputs.items()},
+                partial,
+            )
             partial.replace(path)
         comm.synchronize()
 
@@ -55,4 +62,6 @@ class CachedDataset(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         view, name = random.choice(list(zip(self.mapper.views, self.files[index], strict=True)))
-        return self.mapper.annotate(self.images[index], view) | {"frozen": load_file(self.root / name)}
+        return self.mapper.annotate(self.images[index], view) | {
+            "frozen": load_file(self.root / name)
+        }

@@ -93,7 +93,9 @@ class TrainMapper:
         if options.MIN_SIZE_TRAIN_SAMPLING == "range":
             sizes = range(min(sizes), max(sizes) + 1)
         flips = [False, True] if options.RANDOM_FLIP == "horizontal" else [False]
-        return cls([View(s, options.MAX_SIZE_TRAIN, options.FORMAT, f) for s in sizes for f in flips])
+        return cls(
+            [View(s, options.MAX_SIZE_TRAIN, options.FORMAT, f) for s in sizes for f in flips]
+        )
 
     def __call__(self, image: ImageLabels) -> dict[str, Any]:
         return self.load(image, random.choice(self.views))

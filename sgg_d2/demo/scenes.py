@@ -29,7 +29,12 @@ class Shape:
 
     @property
     def corners(self) -> list[float]:
-        return [self.x - self.radius, self.y - self.radius, self.x + self.radius, self.y + self.radius]
+        return [
+            self.x - self.radius,
+            self.y - self.radius,
+            self.x + self.radius,
+            self.y + self.radius,
+        ]
 
 
 def _place_pair(rng: random.Random, predicate: str | None, left: float) -> tuple[Shape, Shape]:

@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog, build_detection_test_loader, build_detection_train_loader
+from detectron2.data import (
+    DatasetCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
 from detectron2.data.common import DatasetFromList, MapDataset
 
 from sgg_d2.checkpoint.weights import RELATION_HEAD
@@ -36,7 +40,9 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
     """Return endless batches. If there is a cache, `model` fills it first, as it now stands."""
     mapper = TrainMapper.from_config(cfg)
     dataset = MapDataset(DatasetFromList(images, copy=False), mapper)
-    if cfg.DATALOADER.CACHE.ENABLED and not any(p.requires_grad for p in model.backbone.parameters()):
+    if cfg.DATALOADER.CACHE.ENABLED and not any(
+        p.requires_grad for p in model.backbone.parameters()
+    ):
         root = Path(cfg.DATALOADER.CACHE.DIR or Path(cfg.OUTPUT_DIR, RUN_CACHE))
         dataset = CachedDataset(images, mapper, root, _frozen_key(cfg, model))
         dataset.fill(model.frozen_outputs)
@@ -58,7 +64,7 @@ def build_test_loader(cfg: CfgNode, dataset_name: str) -> Any:
 
 
 def _frozen_key(cfg: CfgNode, model: SceneGraphRCNN) -> str:
-    """Hash all that the frozen outputs depend on, so that only runs which agree on it share them."""
+    """Hash what the frozen outputs depend on, so that only runs which agree share a cache."""
     relation = cfg.MODEL.RELATION
     ignored = {"RELATION", "TEXT_ENCODER", "WORD_VECTORS", "WEIGHTS"}
     settings = [

@@ -20,7 +20,9 @@ def _is_for_console(record: logging.LogRecord) -> bool:
 def logging_to(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     rank = comm.get_rank()
-    file = logging.FileHandler(folder / (f"log.rank{rank}.txt" if rank else "log.txt"), "a", "utf-8")
+    file = logging.FileHandler(
+        folder / (f"log.rank{rank}.txt" if rank else "log.txt"), "a", "utf-8"
+    )
     file.setFormatter(logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s"))
     console = logging.StreamHandler(sys.stdout)
     console.addFilter(lambda record: rank == 0 and _is_for_console(record))

@@ -43,11 +43,11 @@ class SceneGraphPredictor:
         """
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be positive or None, not {top_k}.")
-        self.model, cfg, self.vocabulary = load_bundle(Path(model), device)
+        self.model, self.cfg, self.vocabulary = load_bundle(Path(model), device)
         self.model.precision = "bf16" if use_bf16(precision, self.model.device) else "fp32"
         self.task: str = self.model.task
         self.top_k = top_k
-        self._view = View.for_test(cfg)
+        self._view = View.for_test(self.cfg)
 
     def __call__(
         self,
@@ -74,7 +74,9 @@ class SceneGraphPredictor:
     def _class_indices(self, labels: Sequence[str], boxes: np.ndarray | None) -> np.ndarray:
         if boxes is None or len(labels) != len(boxes):
             count = 0 if boxes is None else len(boxes)
-            raise InputError(f"there are {len(labels)} labels for {count} boxes; give one for each.")
+            raise InputError(
+                f"there are {len(labels)} labels for {count} boxes; give one for each."
+            )
         index = self.vocabulary.object_index
         for label in labels:
             if label not in index:
@@ -89,7 +91,9 @@ def _rgb(image: str | PathLike | Image.Image | np.ndarray) -> np.ndarray:
         return to_rgb(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
         return image[:, :, ::-1]
-    found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    found = (
+        f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    )
     raise InputError(f"an image is a path, a PIL image or an (H, W, 3) uint8 array, not {found}.")
 
 
@@ -103,5 +107,7 @@ def _checked_boxes(boxes: ArrayLike) -> np.ndarray:
     corners = corners.reshape(-1, 4)
     for box in corners:
         if not np.isfinite(box).all() or (box[2:] < box[:2]).any():
-            raise InputError(f"the box {box.tolist()} is not [x1, y1, x2, y2] with x1 <= x2, y1 <= y2.")
+            raise InputError(
+                f"the box {box.tolist()} is not [x1, y1, x2, y2] with x1 <= x2, y1 <= y2."
+            )
     return corners

@@ -46,7 +46,9 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     elif datasets.TRAIN:
         vocabulary = vocabulary_of(datasets.TRAIN[0])
         if vocabulary != _model_vocabulary(cfg, checkpoint, vocabulary):
-            raise InputError(f"the weights were trained on other classes than {datasets.TRAIN[0]}'s.")
+            raise InputError(
+                f"the weights were trained on other classes than {datasets.TRAIN[0]}'s."
+            )
     else:
         raise InputError("there is no data. Point DATASETS.FOLDER at a dataset folder.")
 
@@ -69,14 +71,18 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     return cfg, vocabulary
 
 
-def _model_vocabulary(cfg: CfgNode, checkpoint: dict[str, Any] | None, data: Vocabulary) -> Vocabulary:
+def _model_vocabulary(
+    cfg: CfgNode, checkpoint: dict[str, Any] | None, data: Vocabulary
+) -> Vocabulary:
     if checkpoint is None or "vocabulary" not in checkpoint:
         return data
     saved = Vocabulary.of(**checkpoint["vocabulary"])
     if has_relation_head(checkpoint["model"]):
         return saved
     # A detector alone fixes the object classes, unless they are given and it never predicts them.
-    return data if cfg.MODEL.RELATION.TASK == "predcls" else Vocabulary(saved.objects, data.predicates)
+    return (
+        data if cfg.MODEL.RELATION.TASK == "predcls" else Vocabulary(saved.objects, data.predicates)
+    )
 
 
 def detector_config(cfg: CfgNode) -> CfgNode:

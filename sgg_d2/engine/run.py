@@ -34,7 +34,10 @@ def last_checkpoint(run: Path) -> Path | None:
 
 
 def train(
-    cfg: CfgNode, *, resume: bool = False, trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer
+    cfg: CfgNode,
+    *,
+    resume: bool = False,
+    trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer,
 ) -> Reports:
     """Train into `cfg.OUTPUT_DIR`, and return the val and test reports by split."""
     run = Path(cfg.OUTPUT_DIR)
@@ -64,7 +67,9 @@ def train(
             trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
             del detector
         part = "relation head" if cfg.MODEL.RELATION_ON else "detector"
-        logger.info("Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter)
+        logger.info(
+            "Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter
+        )
         trainer.train()
         if not cfg.MODEL.RELATION_ON:
             return {}

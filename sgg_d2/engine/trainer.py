@@ -64,7 +64,9 @@ class SceneGraphTrainer(DefaultTrainer):
         cfg = self.cfg
         result = [hooks.IterationTimer(), hooks.LRScheduler()]
         if comm.is_main_process():
-            result.append(hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD))
+            result.append(
+                hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD)
+            )
         if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:
             result.append(hooks.EvalHook(cfg.TEST.EVAL_PERIOD, self._validate))
         if comm.is_main_process():
@@ -122,4 +124,6 @@ class SceneGraphTrainer(DefaultTrainer):
     @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> SceneGraphEvaluator:
         relation = cfg.MODEL.RELATION
-        return SceneGraphEvaluator(dataset_name, relation.TASK, head_fraction=relation.HEAD_FRACTION)
+        return SceneGraphEvaluator(
+            dataset_name, relation.TASK, head_fraction=relation.HEAD_FRACTION
+        )

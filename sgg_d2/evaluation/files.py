@@ -10,7 +10,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.evaluation.matching import Prediction
 from sgg_d2.evaluation.metrics import SceneGraphMetrics
 from sgg_d2.formats.annotations import read_annotations
-from sgg_d2.formats.predictions import Record, read_records
+from sgg_d2.formats.predictions import Record, RelationRecord, read_records
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.statistics import TrainingStatistics
 
@@ -71,7 +71,7 @@ def _to_prediction(
     scores = np.array([item.score for item in objects])
 
     # The graph constraint: of the rows that name one pair, only the best counts.
-    best = {}
+    best: dict[tuple[int, int], RelationRecord] = {}
     for row in sorted(record.relations or [], key=lambda row: -row.score):
         if not (0 <= row.subject < len(objects) and 0 <= row.object < len(objects)):
             raise InputError(
@@ -79,7 +79,7 @@ def _to_prediction(
                 f"{len(objects)}, numbered from 0."
             )
         best.setdefault((row.subject, row.object), row)
-    pairs = np.array(list(best), int).reshape(-1, 2)
+    pairs = np.array(list(best), np.int64).reshape(-1, 2)
     names = (row.predicate for row in best.values())
     predicates = _indices(names, vocabulary.predicate_index, "rel_categories")
 
@@ -128,4 +128,8 @@ def _annotation_order(
     if np.allclose(boxes, truth.boxes, atol=0.01):
         return in_order
     theirs, ours = np.lexsort((classes, *boxes.T)), np.lexsort((truth.classes, *truth.boxes.T))
-    return theirs[ours.argsort()] if np.allclose(boxes[theirs], truth.boxes[ours], atol=0.01) else in_order
+    return (
+        theirs[ours.argsort()]
+        if np.allclose(boxes[theirs], truth.boxes[ours], atol=0.01)
+        else in_order
+    )

@@ -36,7 +36,9 @@ class SceneGraphMetrics:
         if task not in TASKS:
             raise unknown_name("task", task, TASKS)
         self.task, self.vocabulary = task, vocabulary
-        self.listed = np.isin(vocabulary.predicates, list(listed_predicates or vocabulary.predicates))
+        self.listed = np.isin(
+            vocabulary.predicates, list(listed_predicates or vocabulary.predicates)
+        )
         self.listed[0] = False
         self.seen = None if statistics is None else set(map(tuple, statistics.triplets.tolist()))
         self.is_tail = None if statistics is None else statistics.is_tail(head_fraction)
@@ -52,7 +54,9 @@ class SceneGraphMetrics:
             self.detection.add(prediction, truth)
         elif len(prediction.boxes):
             scores = np.ones(len(truth.boxes))
-            prediction = replace(prediction, boxes=truth.boxes, classes=truth.classes, scores=scores)
+            prediction = replace(
+                prediction, boxes=truth.boxes, classes=truth.classes, scores=scores
+            )
         if len(prediction.relations):
             self.counts["without scores"] += prediction.predicate_scores is None
         if len(truth.relations) == 0:
@@ -65,7 +69,9 @@ class SceneGraphMetrics:
 
         predicates = truth.relations[:, 2] == np.arange(len(self.listed))[:, None]  # (R, G)
         sizes = predicates.sum(axis=1, keepdims=True)
-        unseen = [self.seen is not None and tuple(t) not in self.seen for t in truth.triplets.tolist()]
+        unseen = [
+            self.seen is not None and tuple(t) not in self.seen for t in truth.triplets.tolist()
+        ]
         self.counts["unseen"] += sum(unseen)
         for (recall, mean_recall, zero_shot), candidates in (
             (("R", "mR", "zR"), prediction.relations),
@@ -103,7 +109,9 @@ class SceneGraphMetrics:
             groups["HR"] = "mR", self.listed & ~self.is_tail
             groups["TR"] = "mR", self.listed & self.is_tail
         if per_predicate is not None:
-            means |= {k: means[of][rows].mean(axis=0) for k, (of, rows) in groups.items() if rows.any()}
+            means |= {
+                k: means[of][rows].mean(axis=0) for k, (of, rows) in groups.items() if rows.any()
+            }
             total = means["R"] + means["mR"]
             means |= {"F": 2 * means["R"] * means["mR"] / total.clip(min=1e-12), "MR": total / 2}
 

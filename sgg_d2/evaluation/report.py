@@ -43,7 +43,9 @@ def format_report(report: dict[str, Any]) -> str:
     if zero_shot := protocol.get("zero_shot"):
         count = zero_shot["unseen_relations"]
         ending = "." if count else ", so it is not applicable."
-        lines.append(f"Zero-shot recall counts {count} relations with {zero_shot['source']}{ending}")
+        lines.append(
+            f"Zero-shot recall counts {count} relations with {zero_shot['source']}{ending}"
+        )
     return "\n".join(lines)
 
 

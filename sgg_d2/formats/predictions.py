@@ -48,7 +48,8 @@ class Record(Struct):
 
 
 def open_lines(path: Path, mode: str) -> IO[bytes]:
-    return (gzip.open if path.suffix == ".gz" else open)(path, mode + "b")  # type: ignore[operator]
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    return opener(path, mode + "b")
 
 
 def write_record(file: IO[bytes], record: dict[str, Any]) -> None:

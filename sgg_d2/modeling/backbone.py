@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from typing import Self
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -34,7 +34,7 @@ class TimmBackbone(Backbone):
             )
         self.name, self.pretrained = name, pretrained
         self.stages = [int(feature[-1]) - 1 for feature in out_features]
-        self.body = timm.create_model(name, features_only=True, out_indices=self.stages)
+        self.body: Any = timm.create_model(name, features_only=True, out_indices=self.stages)
         self.body.requires_grad_(not pretrained).to(memory_format=torch.channels_last)
         info = self.body.feature_info
         self._out_features = out_features

@@ -81,7 +81,9 @@ class RelationHead(nn.Module):
             "classifier": CLASSIFIERS.build(cfg, embedding.output_dim),
             "frequency_bias": frequency_bias,
             "loss": LOSSES.build(cfg),
-            "sampler": PairSampler(relation.PAIRS_PER_IMAGE, relation.POSITIVE_FRACTION, num_classes),
+            "sampler": PairSampler(
+                relation.PAIRS_PER_IMAGE, relation.POSITIVE_FRACTION, num_classes
+            ),
             "on_detections": relation.TASK == "sgdet",
             "pairs_per_chunk": relation.PAIRS_PER_CHUNK,
             "late_nms_thresh": relation.LATE_NMS_THRESH,
@@ -117,7 +119,9 @@ class RelationHead(nn.Module):
         if context.logits is not None:
             losses["loss_object"] = cross_entropy(context.logits.float(), classes)
         if self.object_classifier is not None:
-            losses["loss_cls"] = cross_entropy(self.object_classifier(batch.features).float(), classes)
+            losses["loss_cls"] = cross_entropy(
+                self.object_classifier(batch.features).float(), classes
+            )
         return losses
 
     def forward(self, features: dict[str, Tensor], objects: list[Instances]) -> list[SceneGraph]:
@@ -171,4 +175,6 @@ class RelationHead(nn.Module):
 
 def _number_globally(pairs: list[Tensor], counts: list[int]) -> Tensor:
     """Concatenate each image's (P, 2) pairs as indices into the whole batch's objects."""
-    return torch.cat([rows + start for rows, start in zip(pairs, accumulate([0, *counts[:-1]]), strict=True)])
+    return torch.cat(
+        [rows + start for rows, start in zip(pairs, accumulate([0, *counts[:-1]]), strict=True)]
+    )

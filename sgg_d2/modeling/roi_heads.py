@@ -36,7 +36,9 @@ class SceneGraphROIHeads(StandardROIHeads):
             return super()._init_box_head(cfg, input_shape)
         return dict.fromkeys(["box_in_features", "box_pooler", "box_head", "box_predictor"])
 
-    def classify(self, features: dict[str, Tensor], boxes: list[Tensor]) -> list[tuple[Tensor, ...]]:
+    def classify(
+        self, features: dict[str, Tensor], boxes: list[Tensor]
+    ) -> list[tuple[Tensor, ...]]:
         """Return each image's (N, C + 1) logits and box deltas, in float32."""
         maps = [features[name] for name in self.box_in_features]
         pooled = self.box_pooler(maps, [Boxes(per_image) for per_image in boxes])

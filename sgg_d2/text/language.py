@@ -44,4 +44,6 @@ class Language:
                 return F.normalize(vectors - vectors.mean(dim=0), dim=1) * GLOVE_SCALE * dim**0.5
             case "random":
                 return torch.randn(len(names), dim)
-        raise unknown_name("MODEL.WORD_VECTORS.SOURCE", self.word_source, ["glove", "clip", "random"])
+        raise unknown_name(
+            "MODEL.WORD_VECTORS.SOURCE", self.word_source, ["glove", "clip", "random"]
+        )

@@ -36,7 +36,9 @@ class Classifier(nn.Module):
         """Return (P, R) logits, background first. P may be zero, and rows must be independent."""
         raise NotImplementedError
 
-    def forward_train(self, embeddings: Tensor, triplets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward_train(
+        self, embeddings: Tensor, triplets: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the logits for the predicate loss, and any losses of the classifier's own.
 
         Args:

@@ -36,4 +36,6 @@ class GatedEmbedding(Embedding):
 
     def forward(self, prepared: tuple[Tensor, Tensor], pairs: Tensor, union: Tensor) -> Tensor:
         subjects, objects = prepared
-        return (subjects.index_select(0, pairs[:, 0]) + objects.index_select(0, pairs[:, 1])) * union
+        return (
+            subjects.index_select(0, pairs[:, 0]) + objects.index_select(0, pairs[:, 1])
+        ) * union

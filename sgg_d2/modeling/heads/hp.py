@@ -87,7 +87,9 @@ class HierarchicalPrompts(VectorClassifier):
             base[:, 1:] += alpha * logits[:, 1:]  # the background is the base prompt's alone
         return base
 
-    def forward_train(self, embeddings: Tensor, triplets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward_train(
+        self, embeddings: Tensor, triplets: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         if self.text is None:
             raise RuntimeError("call sgg_d2.modeling.initialize on the model before training it")
         self.stale = True

@@ -70,7 +70,9 @@ class PrototypeClassifier(VectorClassifier):
     def forward(self, embeddings: Tensor) -> Tensor:
         return scaled_cosine(self.project(embeddings), self.class_vectors(), self.log_scale)
 
-    def forward_train(self, embeddings: Tensor, triplets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward_train(
+        self, embeddings: Tensor, triplets: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         self.stale = True
         points, prototypes = self.project(embeddings), self.compute_vectors()
         itself = torch.arange(len(prototypes), device=prototypes.device)
@@ -78,5 +80,7 @@ class PrototypeClassifier(VectorClassifier):
             "loss_e_euc": margin_loss(points, prototypes, triplets[:, 2], self.k1, self.gamma1),
             "loss_r_sim": similarity_loss(prototypes),
             # A prototype's distance to itself is zero, which leaves the margin to its neighbours.
-            "loss_r_euc": margin_loss(prototypes, prototypes.detach(), itself, self.k2, self.gamma2),
+            "loss_r_euc": margin_loss(
+                prototypes, prototypes.detach(), itself, self.k2, self.gamma2
+            ),
         }
