@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from sgg_d2.config import add_sgg_config
 from sgg_d2.errors import InputError, unknown_name
+
+
+class _ConfigFile(CfgNode):
+    @classmethod
+    def _open_cfg(cls, filename: str) -> IO[bytes]:
+        return Path(filename).open("rb")  # YAML then decodes it, whatever the locale
 
 
 def default_config() -> CfgNode:
@@ -34,7 +40,7 @@ def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgN
         path = shipped[str(name_or_file)]
     cfg = default_config()
     try:
-        merge_settings(cfg, CfgNode.load_yaml_with_base(str(path), allow_unsafe=False))
+        merge_settings(cfg, _ConfigFile.load_yaml_with_base(str(path), allow_unsafe=False))
     except (
         yaml.YAMLError,
         OSError,

@@ -14,7 +14,8 @@ from sgg_d2.cli import main
 # A module imports only from its own package and from earlier rows.
 LAYERS = [
     ["errors", "labels"],
-    ["statistics", "outputs", "precision", "formats", "structures", "text"],
+    ["precision"],
+    ["statistics", "outputs", "formats", "structures", "text"],
     ["config", "catalog"],
     ["settings", "data", "modeling", "evaluation", "visualizer"],
     ["checkpoint"],

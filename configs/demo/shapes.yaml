@@ -13,6 +13,7 @@ MODEL:
   RELATION:
     TASK: sgdet
     IN_FEATURES: [res3]
+    ADAPTER_DROPOUT: 0.0
     FC_DIM: 128
     PAIRS_PER_IMAGE: 16
     FREQUENCY_BIAS: false  # a shape's class says nothing about its relations

@@ -107,7 +107,7 @@ def _to_prediction(
 
 def _indices(names: Iterable[str], index: dict[str, int], key: str) -> np.ndarray:
     try:
-        return np.array([index[name] for name in names], int)
+        return np.array([index[name.strip()] for name in names], int)
     except KeyError as error:
         raise InputError(
             f"{error} is not among the annotations' {key}. Correct the name, add it there, or "

@@ -34,8 +34,7 @@ class TimmBackbone(Backbone):
             )
         self.name, self.pretrained = name, pretrained
         self.stages = [int(feature[-1]) - 1 for feature in out_features]
-        self.body: Any = timm.create_model(name, features_only=True, out_indices=self.stages)
-        self.body.requires_grad_(not pretrained).to(memory_format=torch.channels_last)
+        self.body = self._create(download=False).requires_grad_(not pretrained)
         info = self.body.feature_info
         self._out_features = out_features
         self._out_feature_channels = dict(zip(out_features, info.channels(), strict=True))
@@ -46,13 +45,17 @@ class TimmBackbone(Backbone):
         node = cfg.MODEL.TIMM
         return {"name": node.NAME, "out_features": node.OUT_FEATURES, "pretrained": node.PRETRAINED}
 
-    def initialize(self, priors: Priors) -> None:
+    def _create(self, *, download: bool) -> Any:
         import timm
 
+        body = timm.create_model(self.name, download, features_only=True, out_indices=self.stages)
+        return body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def initialize(self, priors: Priors) -> None:
         if not self.pretrained:
             return
         try:
-            source = timm.create_model(self.name, True, features_only=True, out_indices=self.stages)
+            source = self._create(download=True)
         except Exception as error:  # the hub and its HTTP client each raise their own kinds
             raise InputError(
                 f"could not load the backbone {self.name}: {error}\nIt downloads from "

@@ -6,8 +6,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sgg_d2.errors import InputError
+from sgg_d2.precision import in_float32
+
+_PLAIN_TOWER = {"context_length", "vocab_size", "width", "heads", "layers"}
+
+
+@in_float32
+def _causal_attention(qkv: Tensor) -> Tensor:
+    """Turn (B, L, 3, heads, width) queries, keys and values into (B × L, heads × width) rows."""
+    query, key, value = qkv.permute(2, 0, 3, 1, 4)
+    with sdpa_kernel(SDPBackend.MATH):
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+    return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 class TextEncoder:
@@ -31,14 +45,24 @@ class TextEncoder:
         return self.clip.token_embedding(tokens[:, : int(ends.max()) + 1]), ends
 
     def encode_tokens(self, embeddings: Tensor, ends: Tensor) -> Tensor:
-        """Return (B, D) features read at `ends`. Gradients flow through to `embeddings`."""
-        clip, length = self.clip, embeddings.shape[1]
-        states = clip.transformer(
-            embeddings + clip.positional_embedding[:length],
-            attn_mask=clip.attn_mask[:length, :length],
+        """Return (B, D) features read at `ends`. Gradients flow through to `embeddings`.
+
+        This runs open_clip's layers on the texts' tokens alone, packed into rows. Its own forward
+        would spend most of HP's training step on padding and on a kernel meant for long texts.
+        """
+        clip, (batch, length, _) = self.clip, embeddings.shape
+        places = (
+            (torch.arange(length, device=self.device) <= ends[:, None]).flatten().nonzero()[:, 0]
         )
-        rows = torch.arange(len(ends), device=self.device)
-        return clip.ln_final(states[rows, ends]) @ clip.text_projection
+        rows = (embeddings + clip.positional_embedding[:length]).flatten(0, 1)[places]
+        for block in clip.transformer.resblocks:
+            attention = block.attn
+            qkv = F.linear(block.ln_1(rows), attention.in_proj_weight, attention.in_proj_bias)
+            padded = qkv.new_zeros(batch * length, qkv.shape[1]).index_copy_(0, places, qkv)
+            mixed = _causal_attention(padded.view(batch, length, 3, attention.num_heads, -1))
+            rows = rows + attention.out_proj(mixed.index_select(0, places))
+            rows = rows + block.mlp(block.ln_2(rows))
+        return clip.ln_final(rows[(ends + 1).cumsum(dim=0) - 1]) @ clip.text_projection
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str], batch_size: int = 256) -> Tensor:
@@ -52,7 +76,7 @@ def text_encoder_widths(name: str) -> tuple[int, int]:
     import open_clip  # slow to import, and never needed for prediction
 
     config = open_clip.get_model_config(name)
-    if config is None or config.get("custom_text") or "hf_model_name" in config["text_cfg"]:
+    if config is None or config.get("custom_text") or config["text_cfg"].keys() - _PLAIN_TOWER:
         raise InputError(
             f"MODEL.TEXT_ENCODER.NAME {name!r} is not an open_clip model with CLIP's own text "
             "tower. Use one such as RN50-quickgelu or RN101-quickgelu."
