@@ -11,7 +11,7 @@ from sgg_d2.cli import main
 from sgg_d2.errors import InputError
 from sgg_d2.formats.annotations import AnnotationError, read_annotations
 from sgg_d2.formats.folder import read_folder
-from sgg_d2.formats.images import read_image, read_size
+from sgg_d2.formats.images import find_images, read_image, read_size
 from sgg_d2.labels import Vocabulary
 from sgg_d2.statistics import TrainingStatistics
 
@@ -76,7 +76,7 @@ def test_other_files_are_refused_by_name(tmp_path, text):
         read_annotations(tmp_path / "a.json")
 
 
-def test_check_data_finds_missing_and_resized_images(tmp_path, capsys):
+def test_check_data_finds_missing_resized_and_cut_images(tmp_path, capsys):
     write_json(tmp_path / "train.json", annotation_file())
     (tmp_path / "images").mkdir()
     assert main(["check-data", str(tmp_path)]) == 2
@@ -87,6 +87,9 @@ def test_check_data_finds_missing_and_resized_images(tmp_path, capsys):
     Image.new("RGB", (64, 48)).save(tmp_path / "images/a.jpg")
     assert main(["check-data", str(tmp_path)]) == 0
     assert list(read_folder(tmp_path).splits) == ["train"]
+    (tmp_path / "images/a.jpg").write_bytes((tmp_path / "images/a.jpg").read_bytes()[:-30])
+    assert main(["check-data", str(tmp_path)]) == 2
+    assert "truncated" in capsys.readouterr().err
 
 
 def test_an_empty_box_is_dropped_with_its_relations_and_counted():
@@ -110,3 +113,12 @@ def test_photos_are_read_upright_and_as_rgb(tmp_path):
     for path in tmp_path.iterdir():
         assert np.array_equal(read_image(path), np.dstack([gray] * 3)), path.name
         assert read_size(path) == (3, 2)
+
+
+def test_linked_folders_are_searched_but_not_in_circles(tmp_path):
+    for name in ("in/a.jpg", "elsewhere/b.jpg"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "in/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "in")
+    assert list(find_images(tmp_path / "in")) == [tmp_path / "in/a.jpg", tmp_path / "in/more/b.jpg"]

@@ -5,6 +5,7 @@ from math import e, log, sqrt
 import open_clip
 import pytest
 import torch
+from detectron2.utils import comm
 from helpers import image_labels
 
 from sgg_d2.errors import InputError
@@ -76,6 +77,26 @@ def test_algorithm_2_training_by_hand(by_hand):
     iip = (log(2) + (log(1 + e**3) + log(1 + e**-3)) / 2) / 2
     assert losses["loss_fip"].item() == pytest.approx(0.05 * fip)
     assert losses["loss_iip"].item() == pytest.approx(0.05 * iip)
+
+
+def test_two_ranks_give_the_losses_and_gradients_of_one(by_hand, monkeypatch):
+    embeddings, triplets = (
+        torch.randn(5, 2),
+        torch.tensor([[0, 0, 1], [1, 0, 2], [0, 0, 3]] * 2)[:5],
+    )
+
+    def gradients(rows):
+        loss = sum(by_hand.forward_train(embeddings[rows], triplets[rows])[1].values())
+        return [loss.detach(), *torch.autograd.grad(loss, [by_hand.project.weight, by_hand.tokens])]
+
+    whole, shares, ranks = gradients(slice(None)), [slice(0, 2), slice(2, 5)], []
+    messages = {torch.float32: embeddings, torch.int64: triplets}  # the projection is the identity
+    monkeypatch.setattr(comm, "get_world_size", lambda: 2)
+    monkeypatch.setattr(comm, "get_rank", lambda: len(ranks))
+    monkeypatch.setattr(comm, "all_gather", lambda rows: [messages[rows.dtype][s] for s in shares])
+    for share in shares:
+        ranks.append(gradients(share))
+    torch.testing.assert_close([(a + b) / 2 for a, b in zip(*ranks, strict=True)], whole)
 
 
 def test_algorithm_2_ensemble_by_hand(by_hand):

@@ -169,3 +169,10 @@ def test_a_predcls_model_asks_for_boxes(predict, predcls_run, photo, tmp_path, c
     assert predict(photo, "--output", tmp_path / "graphs.jsonl", run=predcls_run) == 2
     assert "--boxes" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_resume_refuses_inputs_that_would_rename_the_photos(predict, photo, tmp_path):
+    output, second = tmp_path / "graphs.jsonl", shutil.copy(photo, tmp_path / "second.png")
+    assert predict(photo, "--output", output) == 0
+    assert predict(photo, "--output", output, second, "--resume") == 2
+    assert len(read_lines(output)) == 1

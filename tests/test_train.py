@@ -71,6 +71,33 @@ def test_a_moved_run_resumes_with_its_optimizer(train, predcls_run, tmp_path):
     assert "from step 30 to 34" in (moved / "log.txt").read_text()
 
 
+def test_resume_takes_a_new_rate(train, predcls_run, tmp_path):
+    run = shutil.copytree(predcls_run, tmp_path / "run")
+    rate = ["SOLVER.BASE_LR", "1e-12", "SOLVER.MAX_ITER", "90"]
+    assert train(run, "--task=predcls", "--resume", *rate) == 0
+    key = "roi_heads.relation_head.classifier.linear.weight"
+    torch.testing.assert_close(
+        *(read_checkpoint(r / "model")["model"][key] for r in (run, predcls_run))
+    )
+
+
+def test_resume_never_replaces_a_model_with_another(train, sgdet_run, tmp_path, capsys):
+    run = shutil.copytree(sgdet_run, tmp_path / "run")
+    hp, before = ["MODEL.RELATION.CLASSIFIER.NAME", "hp"], (run / "model/config.yaml").stat()
+    assert train(run, "--task=sgcls", "--resume", *hp) == 2
+    assert "TASK 'sgdet' (now 'sgcls')" in capsys.readouterr().err
+    (run / "last_checkpoint").unlink()
+    assert train(run, "--task=sgdet", "--resume", *hp) == 2
+    assert (run / "model/config.yaml").stat().st_mtime_ns == before.st_mtime_ns
+
+
+@pytest.mark.parametrize("name", ["model", "model_final.pth"])
+def test_weights_are_not_scored_under_other_settings(arguments, predcls_run, capsys, name):
+    other = ["MODEL.WEIGHTS", str(predcls_run / name), "MODEL.RELATION.SPATIAL.FRAME", "image"]
+    assert train_net.main([*arguments, *other, "--eval-only"]) == 2
+    assert "FRAME 'union' (now 'image')" in capsys.readouterr().err
+
+
 def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_path):
     detector = sgdet_run / "detector/model_final.pth"
     assert train(tmp_path, "--task=sgcls", "MODEL.WEIGHTS", str(detector)) == 0
@@ -95,7 +122,7 @@ def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
 
     hp = ["MODEL.RELATION.CLASSIFIER.NAME", "hp", "DATALOADER.FILTER_EMPTY_ANNOTATIONS", "False"]
     run_two(*hp)
-    run_two(*hp, "SOLVER.MAX_ITER", "8", "TEST.EVAL_PERIOD", "5", "--resume")
+    run_two(*hp, "SOLVER.MAX_ITER", "40", "TEST.EVAL_PERIOD", "25", "--resume")
     run = tmp_path / "run"
     assert any("folder_val/scene_graph/R@50" in row for row in read_lines(run / "metrics.json"))
     assert train_net.main([*arguments, *hp, "--eval-only"]) == 0
@@ -140,13 +167,13 @@ class Payload:
 def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
     (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
     (tmp_path / "half.pth").write_bytes((sgdet_run / "model_final.pth").read_bytes()[:5000])
-    (tmp_path / "code.pkl").write_bytes(
+    (tmp_path / "code.pth").write_bytes(
         pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2)
     )
     causes = {
         tmp_path / "page.pth": "<!DOCTYPE html>",
         tmp_path / "half.pth": "5000 bytes",
-        tmp_path / "code.pkl": "plain tensors",
+        tmp_path / "code.pth": "plain tensors",
         sgdet_run / "detector/model_final.pth": "a detector alone",
         sgdet_run / "model_final.pth": "lacks roi_heads.relation_head.classifier.linear",
     }
@@ -165,6 +192,13 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         (["MODEL.RELATION.CONTEXT.NAME", "motif"], "Valid names: motifs, none"),
         (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
         (["MODEL.WEIGHTS", "absent.pth"], "no such file"),
+        (["MODEL.WEIGHTS", "detectron2://model.pkl"], "not a URL or .pkl"),
+        (["MODEL.DEVICE", "gpu"], "torch finds cpu"),
+        (["MODEL.BACKBONE.NAME", "resnet"], "TimmBackbone"),
+        (["MODEL.TIMM.NAME", "resnet10t.foo"], "resnet10t.foo"),
+        (["MODEL.RELATION.PAIRS_PER_CHUNK", "0"], "must be positive"),
+        (["MODEL.RELATION.TASK", "sgdet", "MODEL.RPN.IN_FEATURES", "['p4']"], "Valid names: p3"),
+        (["INPUT.RANDOM_FLIP", "vertical"], "horizontal, none"),
     ],
 )
 def test_a_mistake_is_named_and_does_not_block_the_next_try(arguments, capsys, overrides, cause):

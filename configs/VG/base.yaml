@@ -39,6 +39,7 @@ INPUT:
   MAX_SIZE_TEST: 1000
   RANDOM_FLIP: horizontal  # VG150 has no left or right
 SOLVER:
+  WEIGHT_DECAY_NORM: 0.0001  # the releases decay norm weights like any other
   WARMUP_ITERS: 500
   CHECKPOINT_PERIOD: 2000
 TEST:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
@@ -21,21 +22,25 @@ from sgg_d2.settings import default_config, merge_settings
 MANIFEST, CONFIG, WEIGHTS = "bundle.json", "config.yaml", "model.safetensors"
 
 
+def model_settings(cfg: CfgNode) -> dict[str, Any]:
+    """Return what describes the model. Weights get passed on, so no path or device is among it."""
+    settings = {key: yaml.safe_load(cfg[key].dump()) for key in ("MODEL", "INPUT", "TEST")}
+    model = settings["MODEL"]
+    del model["WEIGHTS"], model["DEVICE"]
+    del model["TEXT_ENCODER"]["WEIGHTS"], model["WORD_VECTORS"]["GLOVE_FILE"]
+    model["TEXT_ENCODER"]["NAME"] = Path(cfg.MODEL.TEXT_ENCODER.NAME).name
+    return settings
+
+
 def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabulary) -> None:
     """Write a bundle, which takes the place of an earlier one only once it is whole."""
-    # A bundle gets passed on, so it holds neither the trainer's paths nor its device.
-    settings = {key: yaml.safe_load(cfg[key].dump()) for key in ("MODEL", "INPUT", "TEST")}
-    model_settings = settings["MODEL"]
-    del model_settings["WEIGHTS"], model_settings["DEVICE"]
-    del model_settings["TEXT_ENCODER"]["WEIGHTS"], model_settings["WORD_VECTORS"]["GLOVE_FILE"]
-    model_settings["TEXT_ENCODER"]["NAME"] = Path(cfg.MODEL.TEXT_ENCODER.NAME).name
     manifest = {"format_version": FORMAT_VERSION, **vocabulary.to_dict()}
 
     partial, earlier = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "earlier"))
     partial.mkdir(parents=True, exist_ok=True)
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     (partial / WEIGHTS).write_bytes(save(tensors))
-    (partial / CONFIG).write_text(yaml.safe_dump(settings), encoding="utf-8")
+    (partial / CONFIG).write_text(yaml.safe_dump(model_settings(cfg)), encoding="utf-8")
     (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     if folder.exists():
         shutil.rmtree(earlier, ignore_errors=True)

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
 from torch import nn
 
-from sgg_d2.checkpoint.bundle import read_bundle
+from sgg_d2.checkpoint.bundle import model_settings, read_bundle
 from sgg_d2.checkpoint.weights import (
     FORMAT_VERSION,
     check_version,
@@ -20,10 +21,14 @@ from sgg_d2.labels import Vocabulary
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Read a .pth file or a bundle. The tensors are under "model", any names under "vocabulary"."""
+    """Read a .pth file or a bundle: tensors as "model", and any "vocabulary" and "settings"."""
     if path.is_dir():
-        state, _, vocabulary = read_bundle(path)
-        return {"model": state, "vocabulary": vocabulary.to_dict()}
+        state, cfg, vocabulary = read_bundle(path)
+        return {"model": state, "vocabulary": vocabulary.to_dict(), "settings": model_settings(cfg)}
+    if path.suffix == ".pkl" or path.parts[0].endswith(":"):
+        raise InputError(
+            f"{path}: weights must be a local .pth file or a bundle, not a URL or .pkl."
+        )
     if not path.exists():
         raise InputError(f"{path}: there is no such file. Check MODEL.WEIGHTS.")
     try:
@@ -43,15 +48,18 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 class SceneGraphCheckpointer(DetectionCheckpointer):
-    """Saves the class names with the weights, and refuses weights that do not fit."""
+    """Saves names and settings with the weights, and refuses weights that do not fit."""
 
-    def __init__(self, model: nn.Module, save_dir: str, vocabulary: Vocabulary, **others: Any):
-        super().__init__(model, save_dir, **others)
-        self.vocabulary = vocabulary
+    def __init__(self, model: nn.Module, cfg: CfgNode, vocabulary: Vocabulary, **others: Any):
+        super().__init__(model, cfg.OUTPUT_DIR, **others)
+        self.description = {
+            "format_version": FORMAT_VERSION,
+            "vocabulary": vocabulary.to_dict(),
+            "settings": model_settings(cfg),
+        }
 
     def save(self, name: str, **kwargs: Any) -> None:
-        names = self.vocabulary.to_dict()
-        super().save(name, format_version=FORMAT_VERSION, vocabulary=names, **kwargs)
+        super().save(name, **self.description, **kwargs)
 
     def load(self, path: str, checkpointables: list[str] | None = None) -> dict[str, Any]:
         """Load a whole model, or a detector to train a relation head on."""

@@ -1,6 +1,7 @@
 """The `sgg-d2` command. Each subcommand's module imports torch only once it runs."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -27,5 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words and words[0] in COMMANDS:  # only a subparser takes flags between its positionals
+        args = subparsers.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        args = parser.parse_args(words)
     return exit_status(partial(args.run, args))

@@ -54,6 +54,11 @@ def run(args: Namespace) -> int:
         refuse_existing((source.drawing(args.draw) for source in sources), remedy)
     if args.resume and args.output.exists():
         finished = keep_finished(args.output)
+        if others := finished - {(source.image_id, source.file_name) for source in sources}:
+            raise InputError(
+                f"{args.output} has a graph for {others.pop()[1]}, which these inputs lack. "
+                "Resume with the inputs that the job began with."
+            )
         sources = [
             source for source in sources if (source.image_id, source.file_name) not in finished
         ]
@@ -85,6 +90,8 @@ def _sources(args: Namespace, predictor: "SceneGraphPredictor") -> list[Source]:
         drawings = {source.drawing(args.draw).resolve() for source in sources if args.draw}
         return [source for source in sources if source.path.resolve() not in drawings]
 
+    if task == "sgdet" and args.task is None:
+        print("Detecting objects. To use the file's boxes, pass --task.", file=sys.stderr)
     sources = annotated_sources(args.inputs, args.boxes, task)
     known = predictor.vocabulary.object_index
     if unknown := {label for source in sources for label in source.labels or ()} - known.keys():

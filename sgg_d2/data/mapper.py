@@ -12,7 +12,6 @@ from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.structures import Boxes, Instances
 
 from sgg_d2.catalog import from_record
-from sgg_d2.errors import InputError
 from sgg_d2.formats.images import read_image
 from sgg_d2.labels import ImageLabels
 
@@ -84,11 +83,6 @@ class TrainMapper:
     @classmethod
     def from_config(cls, cfg: CfgNode) -> Self:
         options = cfg.INPUT
-        if options.CROP.ENABLED or options.RANDOM_FLIP not in ("none", "horizontal"):
-            raise InputError(
-                "cropping and vertical flips change what the relations mean. Turn INPUT.CROP off, "
-                "and set INPUT.RANDOM_FLIP to none or horizontal."
-            )
         sizes = options.MIN_SIZE_TRAIN
         if options.MIN_SIZE_TRAIN_SAMPLING == "range":
             sizes = range(min(sizes), max(sizes) + 1)

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 
 from sgg_d2.catalog import vocabulary_of
 from sgg_d2.checkpoint.weights import has_detector, has_relation_head
 from sgg_d2.data import register_folder
+from sgg_d2.engine.checks import check_settings
 from sgg_d2.errors import InputError
 from sgg_d2.formats.folder import read_folder
 from sgg_d2.labels import Vocabulary
@@ -34,8 +34,7 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     cfg = cfg.clone()
     cfg.defrost()
     model, datasets = cfg.MODEL, cfg.DATASETS
-    if model.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("MODEL.DEVICE is cuda, but torch finds no GPU. Set it to cpu.")
+    check_settings(cfg)
     if datasets.FOLDER:
         folder = read_folder(Path(datasets.FOLDER))
         vocabulary = _model_vocabulary(cfg, checkpoint, folder.vocabulary)

@@ -14,12 +14,14 @@ from torch import nn
 
 from sgg_d2.checkpoint import read_checkpoint, save_bundle
 from sgg_d2.checkpoint.weights import has_relation_head, load_weights
+from sgg_d2.engine.checks import check_same_model
 from sgg_d2.engine.logs import logging_to
 from sgg_d2.engine.resolve import detector_config, resolve, trains_own_detector
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import format_report, save_report
 from sgg_d2.outputs import refuse_existing, unused_path
+from sgg_d2.settings import load_config
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +46,17 @@ def train(
     if not resume:
         remedy = "Continue that run with --resume, or choose another output folder."
         refuse_existing((run / name for name in _RUN_FILES), remedy)
+    if (last := last_checkpoint(run)) is None:
+        remedy = "The run has no last_checkpoint to resume from; choose another output folder."
+        refuse_existing([run / "model", *run.glob("model_*.pth")], remedy)
     comm.synchronize()
-    weights = last_checkpoint(run) or cfg.MODEL.WEIGHTS
+    weights = last or cfg.MODEL.WEIGHTS
 
     with logging_to(run):
         cfg, vocabulary = resolve(cfg, read_checkpoint(Path(weights)) if weights else None)
+        if (last or last_checkpoint(run / "detector")) and (run / "config.yaml").exists():
+            check_same_model(cfg, load_config(run / "config.yaml"), run)
+        comm.synchronize()
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         trainer = trainer_class(cfg)  # first, so that a mistake shows before any time is spent
@@ -95,6 +103,7 @@ def evaluate(
         raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
     model = trainer_class.build_model(cfg)
     load_weights(model, checkpoint["model"], weights)
+    check_same_model(cfg, checkpoint.get("settings", {}), weights)
     folder = comm.all_gather(unused_path(Path(cfg.OUTPUT_DIR, "evaluation")))[0]
     with logging_to(folder):
         logger.info("Evaluating %s into %s", weights, folder)

@@ -18,8 +18,11 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     decay = solver.WEIGHT_DECAY if solver.WEIGHT_DECAY_BIAS is None else solver.WEIGHT_DECAY_BIAS
+    norms = {p for m in model.modules() if "Norm" in type(m).__name__ for p in m.parameters()}
+    weights = [p for name, p in trained.items() if "bias" not in name]
     groups: list[dict[str, Any]] = [
-        {"params": [p for name, p in trained.items() if "bias" not in name]},
+        {"params": [p for p in weights if p not in norms]},
+        {"params": [p for p in weights if p in norms], "weight_decay": solver.WEIGHT_DECAY_NORM},
         {
             "params": [p for name, p in trained.items() if "bias" in name],
             "lr": solver.BASE_LR * solver.BIAS_LR_FACTOR,

@@ -20,7 +20,13 @@ from sgg_d2.engine import loaders, solver
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import SceneGraphEvaluator
 from sgg_d2.modeling import Priors, initialize
+from sgg_d2.modeling.distributed import share_norm_statistics
 from sgg_d2.text.language import Language
+
+
+class _PeriodicValidation(hooks.EvalHook):
+    def after_train(self) -> None:
+        """Skip the last evaluation, since the run scores its final model itself."""
 
 
 class SceneGraphTrainer(DefaultTrainer):
@@ -32,10 +38,9 @@ class SceneGraphTrainer(DefaultTrainer):
         self.cfg = cfg
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
         batch_size, world_size = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
-        if self.max_iter < 1 or batch_size < 1 or batch_size % world_size:
+        if batch_size % world_size:
             raise InputError(
-                f"SOLVER.MAX_ITER ({self.max_iter}) must be positive, and IMS_PER_BATCH "
-                f"({batch_size}) a positive multiple of the number of processes ({world_size})."
+                f"IMS_PER_BATCH is {batch_size}, which {world_size} processes can't share."
             )
         self.statistics = statistics_of(cfg.DATASETS.TRAIN)
         self.images = loaders.training_images(cfg, self.statistics.images)
@@ -52,7 +57,7 @@ class SceneGraphTrainer(DefaultTrainer):
         self._trainer = SimpleTrainer(parallel, self._batches(), optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = SceneGraphCheckpointer(
-            model, cfg.OUTPUT_DIR, self.statistics.vocabulary, trainer=weakref.proxy(self)
+            model, cfg, self.statistics.vocabulary, trainer=weakref.proxy(self)
         )
         self.register_hooks(self.build_hooks())
 
@@ -68,12 +73,13 @@ class SceneGraphTrainer(DefaultTrainer):
                 hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD)
             )
         if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:
-            result.append(hooks.EvalHook(cfg.TEST.EVAL_PERIOD, self._validate))
+            result.append(_PeriodicValidation(cfg.TEST.EVAL_PERIOD, self._validate))
         if comm.is_main_process():
             result.append(hooks.PeriodicWriter(self.build_writers(), period=20))
         return result
 
     def _validate(self) -> dict[str, Any]:
+        share_norm_statistics(self.bare_model)
         return {
             name: inference_on_dataset(
                 self.bare_model,
@@ -92,6 +98,7 @@ class SceneGraphTrainer(DefaultTrainer):
                 f"training diverged at step {self.iter}: {error}\nEarlier checkpoints in "
                 f"{self.cfg.OUTPUT_DIR} are intact. Lower the learning rate."
             ) from None
+        share_norm_statistics(self.bare_model)
         comm.synchronize()
         if comm.is_main_process():
             shutil.rmtree(Path(self.cfg.OUTPUT_DIR, loaders.RUN_CACHE), ignore_errors=True)
@@ -101,8 +108,15 @@ class SceneGraphTrainer(DefaultTrainer):
         return TrainerBase.state_dict(self) | {"optimizer": self.optimizer.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the step and the optimizer's moments. The rates are the present config's."""
+        if (done := state_dict["iteration"] + 1) > self.max_iter:
+            raise InputError(f"{self.cfg.OUTPUT_DIR} is at step {done}, past SOLVER.MAX_ITER.")
+        groups, rates = self.optimizer.state_dict()["param_groups"], self.scheduler.base_lrs
         TrainerBase.load_state_dict(self, state_dict)
-        self.optimizer.load_state_dict(state_dict["optimizer"])
+        self.optimizer.load_state_dict(state_dict["optimizer"] | {"param_groups": groups})
+        self.scheduler.base_lrs = rates
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:

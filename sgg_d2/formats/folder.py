@@ -29,7 +29,7 @@ class DatasetFolder:
 
 
 def read_folder(root: Path) -> DatasetFolder:
-    """Read every split and look at every image's header, or raise with all the faults found."""
+    """Read every split and try every image, or raise with all the faults found."""
     if not (root / "train.json").is_file():
         raise InputError(
             f"{root}: there is no train.json here. A dataset folder holds train.json, "

@@ -37,10 +37,13 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def read_size(path: Path) -> tuple[int, int]:
-    """Return the upright (width, height), without decoding a JPEG's pixels."""
+    """Return the upright (width, height) of a file that is whole."""
     with _opened(path) as image:
+        width, height = image.size
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if sideways else image.size
+        image.draft("L", (1, 1))  # a JPEG then decodes at an eighth of its size
+        image.load()
+        return (height, width) if sideways else (width, height)
 
 
 def check_size(path: Path, size: tuple[int, int], annotated: tuple[int, int]) -> None:
@@ -52,12 +55,14 @@ def check_size(path: Path, size: tuple[int, int], annotated: tuple[int, int]) ->
         )
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Return the photos under a folder, sorted, without hidden files and other file types."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the photos under a folder, in order, without hidden files and other file types."""
+    above = _above | {folder.resolve()}
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if not path.is_dir():
+            if path.suffix.lower() in SUFFIXES:
+                yield path
+        elif path.resolve() not in above:  # links are followed, but not in circles
+            yield from find_images(path, above)

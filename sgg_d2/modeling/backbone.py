@@ -27,7 +27,8 @@ class TimmBackbone(Backbone):
         import timm  # slow to import, and the papers' configs do without it
 
         super().__init__()
-        if not timm.is_model(name) or not set(out_features) <= {"res2", "res3", "res4", "res5"}:
+        known = name in timm.list_pretrained() if "." in name else timm.is_model(name)
+        if not known or not set(out_features) <= {"res2", "res3", "res4", "res5"}:
             raise InputError(
                 f"MODEL.TIMM names {name!r} with {out_features}. Use a timm network such as "
                 "resnet18.a1_in1k, and features among res2, res3, res4 and res5."

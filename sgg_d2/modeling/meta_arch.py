@@ -61,6 +61,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
             neck = Neck(shapes, cfg.MODEL.FPN.IN_FEATURES, cfg.MODEL.FPN.OUT_CHANNELS)
             shapes = shapes | neck.output_shape
         detects = task == "sgdet" or not cfg.MODEL.RELATION_ON
+        for part, is_built in (("ROI_HEADS", uses_box_head(cfg)), ("RPN", detects)):
+            for name in cfg.MODEL[part].IN_FEATURES if is_built else []:
+                if name not in (maps := shapes if neck is None else neck.output_shape):
+                    raise unknown_name(f"MODEL.{part}.IN_FEATURES entry", name, maps)
         return {
             "backbone": backbone,
             "neck": neck,

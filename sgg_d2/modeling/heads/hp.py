@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2.errors import InputError
+from sgg_d2.modeling.distributed import gather_rows
 from sgg_d2.modeling.heads.base import CLASSIFIERS, VectorClassifier
 from sgg_d2.modeling.heads.prompts import PromptEncoder
 from sgg_d2.modeling.layers import INITIAL_LOG_SCALE, scaled_cosine
 from sgg_d2.modeling.priors import Priors
 
-# The base prompts train on all pairs, the foreground informative prompts on related pairs, and
-# the "IIP" on pairs with a tail predicate.
+# The base prompts train on all pairs, FIP on related pairs, and IIP on pairs with a tail predicate.
 LEVELS = ("bp", "fip", "iip")
 
 
@@ -93,7 +93,11 @@ class HierarchicalPrompts(VectorClassifier):
         if self.text is None:
             raise RuntimeError("call sgg_d2.modeling.initialize on the model before training it")
         self.stale = True
-        visual, labels = self.project(embeddings), triplets[:, 2]
+        all_pairs = self.project(embeddings)
+        # The samples to contrast span all processes, so that their number is no part of the recipe.
+        related = triplets[:, 2] > 0
+        visual, triplets = gather_rows(all_pairs[related]), gather_rows(triplets[related])
+        labels = triplets[:, 2]
 
         # One pass encodes every base prompt, and of the others only those of this batch's labels.
         samples = [labels > 0, self.is_tail[labels]]
@@ -113,4 +117,4 @@ class HierarchicalPrompts(VectorClassifier):
                 texts = self.text.encode_triplets(triplets[chosen])
                 loss = informative_loss(prompts, visual[chosen], texts, scale)
             losses[f"loss_{LEVELS[level]}"] = self.omega * loss
-        return scaled_cosine(visual, vectors[0], self.log_scales[0]), losses
+        return scaled_cosine(all_pairs, vectors[0], self.log_scales[0]), losses
