@@ -9,6 +9,7 @@ dependencies:
   - open-clip-torch>=3.0
   - timm
   - py-opencv=*=headless*
+  - h5py
   - msgspec
   - pycocotools
   - safetensors

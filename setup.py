@@ -26,6 +26,7 @@ setup(
     # detectron2 is not on PyPI, so it cannot be listed: see docs/install.md.
     install_requires=[
         "fvcore",
+        "h5py",
         "huggingface_hub",
         "matplotlib",
         "msgspec",

@@ -13,6 +13,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from sgg_d2.errors import InputError, abridged
+from sgg_d2.formats.benchmarks import BENCHMARKS
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.statistics import TrainingStatistics
 
@@ -47,12 +48,14 @@ def from_record(record: dict[str, Any]) -> ImageLabels:
 
 def vocabulary_of(name: str) -> Vocabulary:
     if name not in DatasetCatalog:
-        known = [n for n in DatasetCatalog if MetadataCatalog.get(n).get("predicate_classes")]
+        known = [f"{key}_{split}" for key, entry in BENCHMARKS.items() for split in entry.splits]
         raise InputError(
-            f"no dataset is registered as {name!r} (scene graph datasets: "
-            f"{abridged(known) or 'none'}). Point DATASETS.FOLDER at a dataset folder."
+            f"no dataset is registered as {name!r} (built in: "
+            f"{abridged(known, 20)}). Point DATASETS.FOLDER at a dataset folder."
         )
     metadata = MetadataCatalog.get(name)
+    if metadata.get("predicate_classes") is None:
+        DatasetCatalog.get(name)  # a lazy reader sets the metadata as it loads
     return Vocabulary.of(metadata.thing_classes, metadata.predicate_classes)
 
 

@@ -35,6 +35,8 @@ def _add_backbone(model: CfgNode) -> None:
     model.TIMM.OUT_FEATURES = ["res3", "res4", "res5"]  # resK has stride 2^K
     # Give the detector its own pyramid (MODEL.FPN) over a backbone that has none.
     model.NECK_ON = False
+    # The released checkpoints' conventions, all of which are in modeling/inclusive.py.
+    model.INCLUSIVE_BOXES = False
 
 
 def _add_language(model: CfgNode) -> None:
@@ -70,7 +72,13 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.POSITIVE_FRACTION = 0.25
     relation.PAIRS_PER_CHUNK = 1024  # scored at a time in inference; changes only memory and speed
     relation.LATE_NMS_THRESH = 0.5
+    # Make look-alike pairs take different predicates, in PredCls and SGCls: "none", "standard", or
+    # "released", which ranks by the subject's score squared as PE-Net's evaluator does.
+    relation.RELATION_NMS = "none"
     relation.FREQUENCY_BIAS = True
+    relation.FREQUENCY_LOSS = False  # also train the bias table alone, as the causal head does
+    # Score the total direct effect. Needs the "causal" embedding, on "motifs" or "vctree".
+    relation.TDE = False
     relation.HEAD_FRACTION = HEAD_FRACTION  # the commonest predicates; the rest are the tail
 
     # The spatial encoder, which reads a subject mask and an object mask.
@@ -83,10 +91,18 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.CONTEXT.HIDDEN_DIM = 512
     relation.CONTEXT.DROPOUT = 0.2
     relation.CONTEXT.BN_MOMENTUM = 0.001  # in the box encoder
+    relation.CONTEXT.TRANSFORMER = CfgNode()
+    relation.CONTEXT.TRANSFORMER.OBJECT_LAYERS = 4
+    relation.CONTEXT.TRANSFORMER.EDGE_LAYERS = 2
+    relation.CONTEXT.TRANSFORMER.HEADS = 8
+    relation.CONTEXT.TRANSFORMER.DROPOUT = 0.1
 
-    # What makes one vector of a pair: "gated" (Motifs, HP) or "penet".
+    # What makes one vector of a pair: "gated" (Motifs, HP), "penet" or "causal".
     relation.EMBEDDING = CfgNode()
     relation.EMBEDDING.NAME = "gated"
+    relation.EMBEDDING.GATED = CfgNode()
+    relation.EMBEDDING.GATED.RELU = False  # on the subject and object vectors, as in VCTree
+    relation.EMBEDDING.GATED.SHORTCUT = False  # also pass them on ungated, as in the Transformer
     relation.EMBEDDING.PENET = CfgNode()
     relation.EMBEDDING.PENET.DIM = 2048
     relation.EMBEDDING.PENET.DROPOUT = 0.2
@@ -107,6 +123,8 @@ def _add_classifiers(relation: CfgNode) -> None:
     prototypes.K2 = 1
 
     hp = relation.CLASSIFIER.HP = CfgNode()
+    # Compare pairs and prompts in PE-Net's prototype space, with its losses, instead of CLIP's.
+    hp.ON_PROTOTYPES = False
     hp.OMEGA = 0.05  # weight of the FIP and IIP losses
     hp.ALPHAS = (0.2, 0.1)  # weights of FIP and IIP in the ensemble, in PredCls and SGCls
     hp.SGDET_ALPHAS = (0.05, 0.1)
@@ -124,6 +142,13 @@ def _add_training(cfg: CfgNode) -> None:
     # A folder to keep and share between runs. If empty, the cache lasts as long as the run.
     cfg.DATALOADER.CACHE.DIR = ""
 
+    cfg.TEST.PROTOCOL = "vg"  # or "openimages"
+    cfg.TEST.BEST_METRIC = "MR@100"  # on the first of DATASETS.VAL, for model_best.pth
+    # A published list of zero-shot triplets. If empty, they are those absent from training.
+    cfg.TEST.ZERO_SHOT_FILE = ""
+
+    # As in the papers' code, multiply BASE_LR by IMS_PER_BATCH.
+    cfg.SOLVER.RATE_PER_IMAGE = False
     cfg.SOLVER.OPTIMIZER = "sgd"  # or "adamw"
     # What differs for the detector that is trained first when MODEL.WEIGHTS gives none.
     cfg.SOLVER.DETECTOR = CfgNode()

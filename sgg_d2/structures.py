@@ -23,6 +23,7 @@ class SceneGraph:
         scores: (P,) subject score × object score × the predicate's probability.
         predicate_scores: (P, R) each pair's whole distribution, background first.
         vocabulary: the names. Models deal in indices; the predictor adds them.
+        relation_nms: the kind that chose the predicates and scores, if any.
     """
 
     instances: Instances
@@ -33,6 +34,7 @@ class SceneGraph:
     vocabulary: Vocabulary | None = None
     file_name: str | None = None
     image_id: int | str | None = None
+    relation_nms: str = "none"
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -102,6 +104,8 @@ class SceneGraph:
                 for (subject, object_), name, score in rows
             ],
         }
+        if self.relation_nms != "none":
+            record["relation_nms"] = self.relation_nms
         if scores:
             record["predicates"] = list(self._names.predicates)
             for row, values in zip(

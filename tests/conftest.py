@@ -14,6 +14,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="run every official model's case")
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

@@ -9,15 +9,16 @@ from sgg_d2.cli import main
 
 
 @needs_shared
-@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
-def test_every_number_matches_the_reference_evaluator(task, tmp_path):
-    case = SHARED / "reference/metrics" / task
+@pytest.mark.parametrize("name", ["predcls", "sgcls", "sgdet", "openimages"])
+def test_every_number_matches_the_reference_evaluator(name, tmp_path):
+    case = SHARED / "reference/metrics" / name
+    task, protocol = ("sgdet", name) if name == "openimages" else (name, "vg")
     files = {
         "annotations": "annotations.json",
         "predictions": "predictions.jsonl.gz",
         "train": "train.json",
     }
-    flags = [f"--{flag}={case / name}" for flag, name in files.items()]
+    flags = [f"--{flag}={case / name}" for flag, name in files.items()] + [f"--protocol={protocol}"]
     assert main(["evaluate", *flags, f"--task={task}", f"--output={tmp_path / 'out.json'}"]) == 0
     report = read_json(tmp_path / "out.json")
     for key, expected in read_json(case / "expected.json").items():
@@ -36,12 +37,12 @@ def record(*relations, **changes):
 
 @pytest.fixture
 def evaluate(tmp_path):
-    def run(*records, task="predcls", annotations=None):
+    def run(*records, task="predcls", annotations=None, more=()):
         truth = write_json(tmp_path / "truth.json", annotations or annotation_file())
         lines, output = tmp_path / "graphs.jsonl", tmp_path / "out.json"
         lines.write_text("".join(json.dumps(row) + "\n" for row in records))
         flags = [f"--annotations={truth}", f"--predictions={lines}", f"--output={output}"]
-        status = main(["evaluate", *flags, f"--task={task}"])
+        status = main(["evaluate", *flags, *more, f"--task={task}"])
         return status, read_json(output) if output.exists() else None
 
     return run
@@ -52,6 +53,13 @@ def test_a_pair_listed_twice_counts_only_with_its_best_predicate(evaluate):
         record((0, 1, "riding", 0.2), (0, 1, "wearing", 0.9), (0, 2, "wearing", 0.5))
     )
     assert report["R@20"] == 50
+
+
+def test_a_published_zero_shot_list_replaces_the_derived_one(evaluate, tmp_path):
+    listed = write_json(tmp_path / "unseen.json", [[1, 3, 2]])  # man, hat, wearing
+    _, report = evaluate(record((0, 2, "wearing", 0.9)), more=[f"--zero-shot={listed}"])
+    assert (report["R@20"], report["zR@20"]) == (50, 100)
+    assert report["protocol"]["zero_shot"]["source"] == "triplets listed in unseen.json"
 
 
 def test_records_match_by_file_name_without_an_id(evaluate):

@@ -11,6 +11,7 @@ from helpers import image_labels
 from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import Priors, initialize
+from sgg_d2.modeling.distributed import mean_over_ranks
 from sgg_d2.modeling.heads.hp import HierarchicalPrompts, informative_loss
 from sgg_d2.modeling.heads.prompts import PromptEncoder
 from sgg_d2.statistics import TrainingStatistics
@@ -97,6 +98,13 @@ def test_two_ranks_give_the_losses_and_gradients_of_one(by_hand, monkeypatch):
     for share in shares:
         ranks.append(gradients(share))
     torch.testing.assert_close([(a + b) / 2 for a, b in zip(*ranks, strict=True)], whole)
+
+
+def test_ranks_with_unequal_rows_average_to_the_batchs_mean(monkeypatch):
+    monkeypatch.setattr(comm, "get_world_size", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda count: count.fill_(4))
+    ranks = [mean_over_ranks(torch.tensor(rows)) for rows in ([1.0, 2, 3], [10.0])]
+    assert sum(ranks) / 2 == 4
 
 
 def test_algorithm_2_ensemble_by_hand(by_hand):

@@ -31,6 +31,13 @@ IMAGES = [
     image_labels(BOXES[:2], [1, 1], size=(64, 64)),
 ]
 PIXELS = np.random.default_rng(0).integers(0, 256, (len(IMAGES), 64, 64, 3), np.uint8)
+# Every task, context and classifier together; the embeddings take turns, and so meet each of them.
+COMBINATIONS = [
+    (task, context, list(EMBEDDINGS.classes)[(t + c + k) % len(EMBEDDINGS.classes)], classifier)
+    for (t, task), (c, context), (k, classifier) in itertools.product(
+        *map(enumerate, (TASKS, CONTEXTS.classes, CLASSIFIERS.classes))
+    )
+]
 
 
 @pytest.fixture
@@ -80,7 +87,7 @@ def assert_same_graph(first, second):
 
 @pytest.mark.parametrize(
     "parts",
-    itertools.product(TASKS, CONTEXTS.classes, EMBEDDINGS.classes, CLASSIFIERS.classes),
+    COMBINATIONS,
     ids="-".join,
 )
 def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
@@ -167,7 +174,33 @@ def test_every_shipped_config_builds(name):
     cfg = load_config(name, ["MODEL.RELATION.TASK", "sgdet", "MODEL.DEVICE", "meta"])
     with torch.device("meta"):
         model = build_model(cfg)
-    assert (
-        type(model.relation_head.classifier)
-        is CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
-    )
+    if cfg.MODEL.RELATION_ON:
+        expected = CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
+        assert type(model.relation_head.classifier) is expected
+    assert model.roi_heads.box_predictor.num_classes == cfg.MODEL.ROI_HEADS.NUM_CLASSES
+
+
+def test_tde_is_the_difference_that_the_objects_make(build):
+    model = build("predcls", "vctree", "causal", "causal", TDE=True, FREQUENCY_LOSS=True)[0]
+    assert "loss_frequency" in model(training_inputs())
+    assert model.relation_head.context.mean_content.mean.any()
+    inputs = inference_inputs("predcls")[:1]
+    before = model.eval()(inputs)[0]["scene_graph"]
+    # What the real and the imagined pass share has no effect.
+    model.relation_head.frequency_bias.bias.data.normal_()
+    model.relation_head.classifier.visual.weight.data.normal_()
+    assert_same_graph(model(inputs)[0]["scene_graph"], before)
+    with pytest.raises(InputError, match="TDE needs"):
+        build("predcls", "transformer", "causal", TDE=True)
+
+
+def test_hp_on_prototypes_has_the_losses_of_both(build):
+    _, cfg, _ = build("predcls", "none", "penet", "hp")
+    cfg.MODEL.RELATION.CLASSIFIER.HP.ON_PROTOTYPES = True
+    model = build_model(cfg)
+    initialize(model, Priors(statistics_of(cfg.DATASETS.TRAIN), Language.from_config(cfg)))
+    losses = model(training_inputs())
+    assert set(losses) == {
+        f"loss_{n}" for n in ("predicate", "fip", "iip", "e_euc", "r_sim", "r_euc")
+    }
+    assert all(loss > 0 for loss in losses.values())

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import Priors, RelationBatch, initialize
-from sgg_d2.modeling.batch import late_nms
 from sgg_d2.modeling.debias import FrequencyBias
 from sgg_d2.modeling.heads import PrototypeClassifier
+from sgg_d2.modeling.heads.prototypes import PrototypeSpace
+from sgg_d2.modeling.nms import late_nms, relation_nms
 from sgg_d2.modeling.pairs import PairSampler, all_pairs
 from sgg_d2.modeling.union import SpatialEncoder
 from sgg_d2.statistics import TrainingStatistics
@@ -25,7 +26,9 @@ from sgg_d2.text.language import Language
 
 
 def test_prototype_losses_equal_their_definitions():
-    head = PrototypeClassifier(input_dim=4, num_predicates=6, word_dim=3, dropout=0, k1=3, k2=2)
+    head = PrototypeClassifier(
+        input_dim=4, num_predicates=6, word_dim=3, space=PrototypeSpace(dropout=0, k1=3, k2=2)
+    )
     embeddings, labels = torch.randn(9, 4), torch.randint(6, (9,))
     points, prototypes = head.project(embeddings), head.compute_vectors()
 
@@ -127,6 +130,16 @@ def test_masks_round_outwards_in_their_frame(frame, columns):
     encoder = SpatialEncoder(channels=2, resolution=2, frame=frame, bn_momentum=0.1)
     masks = encoder.masks(batch, torch.tensor([[0, 1]]))[0]
     assert [mask[0].nonzero().flatten().tolist() for mask in masks] == columns
+
+
+def test_relation_nms_makes_look_alike_pairs_differ():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 10, 10], [50, 50, 60, 60]])
+    pairs, probs = (
+        torch.tensor([[0, 2], [1, 2], [2, 0]]),
+        torch.tensor([[0.6, 0.3], [0.9, 0.1], [0.7, 0.2]]),
+    )
+    assert relation_nms(probs, pairs, boxes, torch.tensor([4, 4, 5])).tolist() == [1, 0, 0]
+    assert relation_nms(probs, pairs, boxes, torch.tensor([3, 4, 5])).tolist() == [0, 0, 0]
 
 
 def test_dropping_an_object_keeps_the_other_relations_attached():

@@ -98,6 +98,32 @@ def test_weights_are_not_scored_under_other_settings(arguments, predcls_run, cap
     assert "FRAME 'union' (now 'image')" in capsys.readouterr().err
 
 
+def test_relation_nms_is_applied_only_on_request_and_is_named(arguments, predcls_run, tmp_path):
+    weights = [*arguments[2:], "MODEL.WEIGHTS", str(predcls_run / "model"), "--eval-only"]
+    config = tmp_path / "nms.yaml"
+    config.write_text(f"_BASE_: {arguments[1]}\nMODEL: {{RELATION: {{RELATION_NMS: standard}}}}")
+    assert train_net.main([f"--config-file={config}", *weights]) == 2
+    assert (
+        train_net.main([*arguments[:2], *weights, "MODEL.RELATION.RELATION_NMS", "standard"]) == 0
+    )
+    report = read_json(tmp_path / "run/evaluation/test_metrics.json")
+    assert report["protocol"]["relation_nms"] == "standard"
+
+
+def test_the_best_checkpoint_is_kept_across_resumes(train, tmp_path):
+    validated = ["--task=predcls", "TEST.EVAL_PERIOD", "10", "TEST.BEST_METRIC", "R@20"]
+    assert train(tmp_path, *validated, "SOLVER.MAX_ITER", "20") == 0
+    best = max(row.get("folder_val/R@20", 0) for row in read_lines(tmp_path / "metrics.json"))
+    saved = torch.load(tmp_path / "model_best.pth", weights_only=True)
+    assert saved["trainer"]["hooks"]["Validation"]["best"] >= best > 0
+    # A step at a huge rate can only do worse.
+    assert (
+        train(tmp_path, *validated, "--resume", "SOLVER.MAX_ITER", "21", "SOLVER.BASE_LR", "1e4")
+        == 0
+    )
+    assert read_checkpoint(tmp_path / "model_best.pth")["iteration"] == saved["iteration"]
+
+
 def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_path):
     detector = sgdet_run / "detector/model_final.pth"
     assert train(tmp_path, "--task=sgcls", "MODEL.WEIGHTS", str(detector)) == 0
@@ -124,7 +150,7 @@ def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
     run_two(*hp)
     run_two(*hp, "SOLVER.MAX_ITER", "40", "TEST.EVAL_PERIOD", "25", "--resume")
     run = tmp_path / "run"
-    assert any("folder_val/scene_graph/R@50" in row for row in read_lines(run / "metrics.json"))
+    assert any("folder_val/R@50" in row for row in read_lines(run / "metrics.json"))
     assert train_net.main([*arguments, *hp, "--eval-only"]) == 0
     assert read_json(run / "test_metrics.json")["protocol"]["images"] == 7
     assert numbers(run / "evaluation/test_metrics.json") == pytest.approx(
@@ -170,7 +196,9 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
     (tmp_path / "code.pth").write_bytes(
         pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2)
     )
+    shutil.copy(tmp_path / "code.pth", tmp_path / "code.pkl")
     causes = {
+        tmp_path / "code.pkl": "plain tensors",
         tmp_path / "page.pth": "<!DOCTYPE html>",
         tmp_path / "half.pth": "5000 bytes",
         tmp_path / "code.pth": "plain tensors",
@@ -189,10 +217,12 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         (["SOLVER.MAX_ITERS", "3"], "Did you mean 'MAX_ITER'"),
         (["SOLVER.MAX_ITER", "many"], "not 'many'"),
         (["SOLVER.MAX_ITER"], "no partner"),
-        (["MODEL.RELATION.CONTEXT.NAME", "motif"], "Valid names: motifs, none"),
+        (
+            ["MODEL.RELATION.CONTEXT.NAME", "motif"],
+            "Valid names: motifs, none, transformer, vctree",
+        ),
         (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
         (["MODEL.WEIGHTS", "absent.pth"], "no such file"),
-        (["MODEL.WEIGHTS", "detectron2://model.pkl"], "not a URL or .pkl"),
         (["MODEL.DEVICE", "gpu"], "torch finds cpu"),
         (["MODEL.BACKBONE.NAME", "resnet"], "TimmBackbone"),
         (["MODEL.TIMM.NAME", "resnet10t.foo"], "resnet10t.foo"),
@@ -261,7 +291,7 @@ def test_the_cache_computes_once_and_never_serves_stale_features(data, tmp_path,
 
 
 def test_gradients_are_clipped_by_one_norm_and_biases_do_not_decay():
-    cfg = load_config("VG/penet", ["SOLVER.BASE_LR", "1", "SOLVER.WEIGHT_DECAY", "0.5"])
+    cfg = load_config("VG/penet", ["SOLVER.BASE_LR", "0.125", "SOLVER.WEIGHT_DECAY", "0.5"])
     layer = torch.nn.Linear(1, 1)
     for parameter, gradient in ((layer.weight, 30), (layer.bias, 40)):
         parameter.data.fill_(2)

@@ -1,7 +1,8 @@
 # Visual Genome (VG150) on a frozen X-101-32x8d FPN detector, as both papers use it.
 _BASE_: ../base.yaml
 MODEL:
-  WEIGHTS: models/vg150_detector.pth
+  WEIGHTS: models/vg150_detector  # from `sgg-d2 convert`
+  INCLUSIVE_BOXES: true
   PIXEL_MEAN: [102.9801, 115.9465, 122.7717]
   BACKBONE:
     NAME: build_resnet_fpn_backbone
@@ -39,6 +40,10 @@ INPUT:
   MAX_SIZE_TEST: 1000
   RANDOM_FLIP: horizontal  # VG150 has no left or right
 SOLVER:
+  BASE_LR: 0.001
+  RATE_PER_IMAGE: true
+  DETECTOR:
+    BASE_LR: 0.001
   WEIGHT_DECAY_NORM: 0.0001  # the releases decay norm weights like any other
   WARMUP_ITERS: 500
   CHECKPOINT_PERIOD: 2000

@@ -1,4 +1,4 @@
-_BASE_: base.yaml
+_BASE_: motifs.yaml
 MODEL:
   TEXT_ENCODER:
     NAME: RN101-quickgelu
@@ -7,12 +7,4 @@ MODEL:
   RELATION:
     CLASSIFIER:
       NAME: hp
-SOLVER:
-  # The paper gives the batch and the length. The rate and steps are those of FGPL, which it cites.
-  IMS_PER_BATCH: 16
-  BASE_LR: 0.016
-  MAX_ITER: 24000
-  STEPS: [10000, 16000]
-  AMP:
-    ENABLED: true
 OUTPUT_DIR: output/VG/hp_motifs

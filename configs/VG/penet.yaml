@@ -4,6 +4,7 @@ MODEL:
     DIM: 300
   RELATION:
     PAIRS_PER_IMAGE: 512
+    RELATION_NMS: released  # as in its published PredCls and SGCls numbers
     FREQUENCY_BIAS: false
     CONTEXT:
       NAME: none
@@ -13,7 +14,6 @@ MODEL:
       NAME: prototypes
 SOLVER:
   IMS_PER_BATCH: 8
-  BASE_LR: 0.008  # the release's 0.001 times its batch size
   MAX_ITER: 60000
   STEPS: [28000, 48000]
 OUTPUT_DIR: output/VG/penet

@@ -6,6 +6,10 @@ MODEL:
       NAME: none
     EMBEDDING:
       NAME: penet
+      PENET:
+        DROPOUT: 0.05  # at this width, the paper's 0.2 drowns the pair's geometry
     CLASSIFIER:
       NAME: prototypes
+      PROTOTYPES:
+        DROPOUT: 0.05
 OUTPUT_DIR: output/small/penet

@@ -26,7 +26,7 @@ def model_settings(cfg: CfgNode) -> dict[str, Any]:
     """Return what describes the model. Weights get passed on, so no path or device is among it."""
     settings = {key: yaml.safe_load(cfg[key].dump()) for key in ("MODEL", "INPUT", "TEST")}
     model = settings["MODEL"]
-    del model["WEIGHTS"], model["DEVICE"]
+    del model["WEIGHTS"], model["DEVICE"], settings["TEST"]["ZERO_SHOT_FILE"]
     del model["TEXT_ENCODER"]["WEIGHTS"], model["WORD_VECTORS"]["GLOVE_FILE"]
     model["TEXT_ENCODER"]["NAME"] = Path(cfg.MODEL.TEXT_ENCODER.NAME).name
     return settings

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
 from torch import nn
 
 from sgg_d2.checkpoint.bundle import model_settings, read_bundle
@@ -16,23 +17,52 @@ from sgg_d2.checkpoint.weights import (
     load_detector,
     load_weights,
 )
+from sgg_d2.checkpoint.zoo import read_zoo_file
 from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Read a .pth file or a bundle: tensors as "model", and any "vocabulary" and "settings"."""
+class _Ignored:
+    """Stands in for an object that is not needed, so that nothing of its class ever runs."""
+
+    def __init__(self, *arguments: Any):
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+# What the scheduler state of the released checkpoints may hold besides builtins.
+_IGNORED = (
+    "logging.getLogger",
+    "numpy.dtype",
+    "numpy.core.multiarray.scalar",
+    "numpy._core.multiarray.scalar",
+)
+
+
+def read_checkpoint(source: Path | str) -> dict[str, Any]:
+    """Return tensors as "model", and any "vocabulary" and "settings".
+
+    Args:
+        source: a .pth file, a bundle, a .pkl file of detectron2's model zoo, or the URL of a file.
+    """
+    path = Path(PathManager.get_local_path(str(source)))
     if path.is_dir():
         state, cfg, vocabulary = read_bundle(path)
         return {"model": state, "vocabulary": vocabulary.to_dict(), "settings": model_settings(cfg)}
-    if path.suffix == ".pkl" or path.parts[0].endswith(":"):
-        raise InputError(
-            f"{path}: weights must be a local .pth file or a bundle, not a URL or .pkl."
-        )
     if not path.exists():
-        raise InputError(f"{path}: there is no such file. Check MODEL.WEIGHTS.")
+        raise InputError(
+            f"{path}: there is no such file. Check MODEL.WEIGHTS. "
+            "The papers' detector is Scene-Graph-Benchmark's, put through `sgg-d2 convert`."
+        )
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([(_Ignored, name) for name in _IGNORED]):
+            content = (
+                read_zoo_file(path)
+                if path.suffix == ".pkl"
+                else torch.load(path, map_location="cpu", weights_only=True)
+            )
         content = content if "model" in content else {"model": content}
         if not all(map(torch.is_tensor, content["model"].values())):
             raise TypeError("not tensors")
@@ -65,7 +95,7 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
         """Load a whole model, or a detector to train a relation head on."""
         if not path:
             return {}
-        content = read_checkpoint(Path(path))
+        content = read_checkpoint(path)
         state = content.pop("model")
         (load_weights if has_relation_head(state) else load_detector)(self.model, state, Path(path))
         for key in self.checkpointables if checkpointables is None else checkpointables:

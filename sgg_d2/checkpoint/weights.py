@@ -9,6 +9,7 @@ from sgg_d2.errors import InputError, abridged
 FORMAT_VERSION = 1  # of bundles and of training checkpoints
 
 RELATION_HEAD = "roi_heads.relation_head."
+_TRUNK = "backbone.bottom_up."
 _BOX_HEAD = "roi_heads.box_head."
 # The relation head's two trainable copies of the detector's FC layers.
 _BOX_HEAD_COPIES = (f"{RELATION_HEAD}regions.head.", f"{RELATION_HEAD}regions.union.head.")
@@ -32,7 +33,12 @@ def has_detector(state: dict[str, Tensor]) -> bool:
     return "roi_heads.box_predictor.cls_score.weight" in state
 
 
-def load_weights(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
+def load_weights(
+    model: nn.Module,
+    state: dict[str, Tensor],
+    path: Path,
+    remedy: str = "Use the config and task that it was trained with.",
+) -> None:
     """Load every tensor of the model, or raise, naming the ones that do not fit."""
     own = model.state_dict()
     problems = {
@@ -41,18 +47,23 @@ def load_weights(model: nn.Module, state: dict[str, Tensor], path: Path) -> None
         "has unexpected": [k for k in state if k not in own and not k.startswith(_OPTIONAL)],
     }
     if found := [f"it {verb} {abridged(keys, 3)}" for verb, keys in problems.items() if keys]:
-        raise InputError(
-            f"{path} does not fit this model: {'; '.join(found)}. "
-            "Use the config and task that it was trained with."
-        )
+        raise InputError(f"{path} does not fit this model: {'; '.join(found)}. {remedy}")
     model.load_state_dict({key: state[key] for key in own})
 
 
 def load_detector(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
     """Load a detector under a fresh relation head, whose FC layers start as its if they fit."""
-    head = {k: v for k, v in model.state_dict().items() if k.startswith(RELATION_HEAD)}
+    fresh = {k: v for k, v in model.state_dict().items() if k.startswith(RELATION_HEAD)}
     layers = {k.removeprefix(_BOX_HEAD): v for k, v in state.items() if k.startswith(_BOX_HEAD)}
     copies = {prefix + key: value for prefix in _BOX_HEAD_COPIES for key, value in layers.items()}
-    if all(key in head and head[key].shape == value.shape for key, value in copies.items()):
-        head |= copies
-    load_weights(model, state | head, path)
+    if all(key in fresh and fresh[key].shape == value.shape for key, value in copies.items()):
+        fresh |= copies
+    if not fresh and all(key.startswith(_TRUNK) for key in state):
+        # An ImageNet network, to start a detector from. Caffe2's have their statistics folded in.
+        own = model.state_dict()
+        fresh = {
+            k: v
+            for k, v in own.items()
+            if k not in state and (not k.startswith(_TRUNK) or "running_" in k)
+        }
+    load_weights(model, state | fresh, path)

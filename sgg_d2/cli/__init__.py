@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from sgg_d2.cli import check_data, demo, evaluate, predict, train
+from sgg_d2.cli import check_data, convert, demo, evaluate, predict, train
 from sgg_d2.errors import exit_status
 
 COMMANDS = {
@@ -14,6 +14,7 @@ COMMANDS = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "convert": convert,
 }
 
 

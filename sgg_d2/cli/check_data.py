@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from sgg_d2.errors import InputError
 from sgg_d2.formats.annotations import AnnotationError, read_annotations
-from sgg_d2.formats.folder import read_folder
+from sgg_d2.formats.folder import benchmark_at, read_folder, with_photos
 from sgg_d2.statistics import TrainingStatistics
 
 
@@ -19,8 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     path = args.path
+    benchmark = None if (path / "train.json").exists() else benchmark_at(path)
     try:
-        splits = {path.name: read_annotations(path)} if path.is_file() else read_folder(path).splits
+        if benchmark:
+            splits = benchmark.read(path)
+        else:
+            splits = (
+                {path.name: read_annotations(path)} if path.is_file() else read_folder(path).splits
+            )
     except AnnotationError as error:
         heading = f"{path} has {len(error.faults)} fault(s). Correct or remove these records:"
         raise InputError("\n  ".join([heading, *error.faults])) from None
@@ -35,4 +41,6 @@ def run(args: Namespace) -> None:
     print(
         tabulate([[key, *(column[key] for column in columns)] for key in columns[0]], ["", *splits])
     )
+    if benchmark:  # after the table, which is of use even before the photos have arrived
+        with_photos(benchmark, path, splits)
     print("No faults found.")

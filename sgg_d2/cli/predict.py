@@ -15,6 +15,8 @@ from sgg_d2.outputs import refuse_existing
 if TYPE_CHECKING:
     from sgg_d2.engine.predictor import SceneGraphPredictor
 
+DRAWN_SHARE = 0.05  # of the best relation's score
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -115,6 +117,8 @@ def _predict(
 
         path = source.drawing(drawings)
         path.parent.mkdir(parents=True, exist_ok=True)
-        SceneGraphVisualizer(rgb).draw_with_node_link(graph).save(path)
+        # Every pair has a best predicate, so a sparse scene would be filled with guesses.
+        likely = graph.select_relations(graph.scores >= DRAWN_SHARE * graph.scores[:1].sum())
+        SceneGraphVisualizer(rgb).draw_with_node_link(likely).save(path)
     graph = replace(graph, file_name=source.file_name, image_id=source.image_id)
     return graph.to_dict(scores=scores)

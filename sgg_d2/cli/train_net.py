@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         prefer_last = args.resume and "MODEL.WEIGHTS" not in args.opts
         if not (weights := (last or named) if prefer_last else (named or last)):
             raise InputError(f"{cfg.OUTPUT_DIR} has no checkpoint to evaluate. Set MODEL.WEIGHTS.")
-        job = partial(evaluate, cfg, Path(weights))
+        job = partial(evaluate, cfg, Path(weights), args.opts[::2])
     launch(
         job, cfg.MODEL.DEVICE, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
     )

@@ -23,21 +23,33 @@ class View(NamedTuple):
     max_size: int
     channel_order: str
     flip: bool = False
+    inclusive: bool = False  # resize and flip as the released checkpoints did
 
     @classmethod
     def for_test(cls, cfg: CfgNode) -> Self:
-        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT)
+        return cls(
+            cfg.INPUT.MIN_SIZE_TEST,
+            cfg.INPUT.MAX_SIZE_TEST,
+            cfg.INPUT.FORMAT,
+            inclusive=cfg.MODEL.INCLUSIVE_BOXES,
+        )
 
     def size(self, height: int, width: int) -> tuple[int, int]:
         """Return the resized (height, width). A `min_size` of 0 keeps the photo's own."""
         if self.min_size == 0:
             return height, width
+        if self.inclusive:
+            shorter, longer = sorted([height, width])
+            short = max(1, min(self.min_size, round(self.max_size * shorter / longer)))
+            return short * height // shorter, short * width // shorter
         size = ResizeShortestEdge.get_output_shape(height, width, self.min_size, self.max_size)
         return max(size[0], 1), max(size[1], 1)
 
-    def pixels(self, rgb: np.ndarray) -> torch.Tensor:
-        """Return (3, H, W) uint8 pixels."""
-        resized = ResizeTransform(*rgb.shape[:2], *self.size(*rgb.shape[:2])).apply_image(rgb)
+    def pixels(self, rgb: np.ndarray, recorded: tuple[int, int] | None = None) -> torch.Tensor:
+        """Return (3, H, W) uint8 pixels, sized as if the photo had its `recorded` shape."""
+        resized = ResizeTransform(
+            *rgb.shape[:2], *self.size(*recorded or rgb.shape[:2])
+        ).apply_image(rgb)
         resized = resized[:, :: -1 if self.flip else 1, :: -1 if self.channel_order == "BGR" else 1]
         return torch.from_numpy(resized.transpose(2, 0, 1).copy())
 
@@ -46,7 +58,7 @@ class View(NamedTuple):
         boxes = Boxes(torch.tensor(image.boxes, dtype=torch.float32))
         boxes.scale(width / image.width, height / image.height)
         if self.flip:
-            boxes.tensor[:, [0, 2]] = width - boxes.tensor[:, [2, 0]]
+            boxes.tensor[:, [0, 2]] = width - self.inclusive - boxes.tensor[:, [2, 0]]
         return Instances((height, width), gt_boxes=boxes, gt_classes=torch.tensor(image.classes))
 
 
@@ -71,6 +83,7 @@ class TestMapper:
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         image = from_record(record)
         inputs = image_input(read_image(Path(image.file_name)), self.view, *image.given(self.task))
+        inputs |= {"height": image.height, "width": image.width}  # which its boxes are in
         return inputs | {"image_id": image.image_id, "file_name": image.file_name}
 
 
@@ -88,14 +101,18 @@ class TrainMapper:
             sizes = range(min(sizes), max(sizes) + 1)
         flips = [False, True] if options.RANDOM_FLIP == "horizontal" else [False]
         return cls(
-            [View(s, options.MAX_SIZE_TRAIN, options.FORMAT, f) for s in sizes for f in flips]
+            [
+                View(s, options.MAX_SIZE_TRAIN, options.FORMAT, f, cfg.MODEL.INCLUSIVE_BOXES)
+                for s in sizes
+                for f in flips
+            ]
         )
 
     def __call__(self, image: ImageLabels) -> dict[str, Any]:
         return self.load(image, random.choice(self.views))
 
     def load(self, image: ImageLabels, view: View) -> dict[str, Any]:
-        pixels = view.pixels(read_image(Path(image.file_name)))
+        pixels = view.pixels(read_image(Path(image.file_name)), (image.height, image.width))
         return self.annotate(image, view) | {"image": pixels}
 
     @staticmethod

@@ -1,7 +1,7 @@
 """Refuse settings that would fail late, or be ignored in silence."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -19,6 +19,7 @@ _CHOICES: dict[str, list[Any]] = {
     "MODEL.KEYPOINT_ON": [False],
     "MODEL.LOAD_PROPOSALS": [False],
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ["ROIAlign", "ROIAlignV2"],
+    "MODEL.RELATION.RELATION_NMS": ["none", "released", "standard"],
     "INPUT.FORMAT": ["BGR", "RGB"],
     "INPUT.CROP.ENABLED": [False],
     "INPUT.RANDOM_FLIP": ["none", "horizontal"],
@@ -29,6 +30,7 @@ _CHOICES: dict[str, list[Any]] = {
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ["full_model", "norm", "value"],
     "SOLVER.REFERENCE_WORLD_SIZE": [0],
     "TEST.PRECISE_BN.ENABLED": [False],
+    "TEST.PROTOCOL": ["openimages", "vg"],
     "TEST.AUG.ENABLED": [False],
 }
 _POSITIVE = (
@@ -43,10 +45,12 @@ _POSITIVE = (
     "SOLVER.DETECTOR.IMS_PER_BATCH",
     "TEST.DETECTIONS_PER_IMAGE",
 )
-# What may differ between training and later use: places, and choices made at test time.
+# What may differ between training and later use: places, and test-time sizes and thresholds.
 _FREE = re.compile(
-    r"DEVICE|\.WEIGHTS|FILE|TEXT_ENCODER.NAME|_TEST|ALPHAS|CHUNK|LATE_NMS|HEAD_FRACTION|HAS_DETECTOR"
+    r"DEVICE|\.WEIGHTS|FILE|TEXT_ENCODER.NAME|_TEST|CHUNK|LATE_NMS|HEAD_FRACTION|HAS_DETECTOR"
 )
+# Test-time choices that make it another method, and so change only on request.
+_ON_REQUEST = re.compile(r"ALPHAS|RELATION_NMS|TDE")
 
 
 def check_settings(cfg: CfgNode) -> None:
@@ -64,7 +68,9 @@ def check_settings(cfg: CfgNode) -> None:
         )
 
 
-def check_same_model(cfg: CfgNode, saved: Mapping[str, Any], source: object) -> None:
+def check_same_model(
+    cfg: CfgNode, saved: Mapping[str, Any], source: object, requested: Collection[str] = ()
+) -> None:
     """Refuse a config that would give other meaning to weights trained under `saved` settings."""
     ours = dict(_leaves(cfg))
     differences = [
@@ -72,11 +78,13 @@ def check_same_model(cfg: CfgNode, saved: Mapping[str, Any], source: object) -> 
         for key, value in _leaves(saved)
         if key.startswith(("MODEL.", "INPUT.FORMAT", "SOLVER.OPTIMIZER"))
         and not _FREE.search(key)
+        and not (_ON_REQUEST.search(key) and key in requested)
         and ours.get(key, value) != value
     ]
     if differences:
         raise InputError(
-            f"{source} was trained with {abridged(differences, 5)}. Use its own config and task."
+            f"{source} was trained with {abridged(differences, 5)}. Use its own config and task. "
+            "With --eval-only, ALPHAS, RELATION_NMS and TDE can be set on the command line."
         )
 
 

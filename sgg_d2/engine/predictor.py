@@ -44,6 +44,10 @@ class SceneGraphPredictor:
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be positive or None, not {top_k}.")
         self.model, self.cfg, self.vocabulary = load_bundle(Path(model), device)
+        if self.model.relation_head is None:
+            raise InputError(
+                f"{model} is a detector alone. Train a relation head on it, as MODEL.WEIGHTS."
+            )
         self.model.precision = "bf16" if use_bf16(precision, self.model.device) else "fp32"
         self.task: str = self.model.task
         self.top_k = top_k

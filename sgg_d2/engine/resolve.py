@@ -13,6 +13,7 @@ from sgg_d2.data import register_folder
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.errors import InputError
 from sgg_d2.formats.folder import read_folder
+from sgg_d2.formats.triplets import read_triplets
 from sgg_d2.labels import Vocabulary
 from sgg_d2.text.clip import text_encoder_widths
 
@@ -50,6 +51,14 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
             )
     else:
         raise InputError("there is no data. Point DATASETS.FOLDER at a dataset folder.")
+
+    for name in (*datasets.VAL, *datasets.TEST):  # found missing now, not after training
+        if vocabulary_of(name) != vocabulary:
+            raise InputError(
+                f"{name} and {datasets.TRAIN[0]} differ in their classes or predicates."
+            )
+    if cfg.TEST.ZERO_SHOT_FILE:
+        read_triplets(Path(cfg.TEST.ZERO_SHOT_FILE), vocabulary)
 
     model.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
     model.RELATION.NUM_PREDICATES = len(vocabulary.predicates) - 1

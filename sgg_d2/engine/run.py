@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def train(
     weights = last or cfg.MODEL.WEIGHTS
 
     with logging_to(run):
-        cfg, vocabulary = resolve(cfg, read_checkpoint(Path(weights)) if weights else None)
+        cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
         if (last or last_checkpoint(run / "detector")) and (run / "config.yaml").exists():
             check_same_model(cfg, load_config(run / "config.yaml"), run)
         comm.synchronize()
@@ -79,19 +80,24 @@ def train(
             "Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter
         )
         trainer.train()
-        if not cfg.MODEL.RELATION_ON:
-            return {}
 
         if comm.is_main_process():
             save_bundle(run / "model", trainer.bare_model, cfg, vocabulary)
             logger.info("Saved the model to %s", run / "model")
-        return _score(cfg, trainer.bare_model, trainer_class, run)
+        return _score(cfg, trainer.bare_model, trainer_class, run) if cfg.MODEL.RELATION_ON else {}
 
 
 def evaluate(
-    cfg: CfgNode, weights: Path, trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer
+    cfg: CfgNode,
+    weights: Path,
+    requested: Collection[str] = (),
+    trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer,
 ) -> Reports:
-    """Score a checkpoint or bundle, into a new `evaluation` folder under `cfg.OUTPUT_DIR`."""
+    """Score a checkpoint or bundle, into a new `evaluation` folder under `cfg.OUTPUT_DIR`.
+
+    Args:
+        requested: the keys of test-time choices that are meant to differ from the weights' own.
+    """
     checkpoint = read_checkpoint(weights)
     if not has_relation_head(checkpoint["model"]):
         raise InputError(
@@ -103,7 +109,7 @@ def evaluate(
         raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
     model = trainer_class.build_model(cfg)
     load_weights(model, checkpoint["model"], weights)
-    check_same_model(cfg, checkpoint.get("settings", {}), weights)
+    check_same_model(cfg, checkpoint.get("settings", {}), weights, requested)
     folder = comm.all_gather(unused_path(Path(cfg.OUTPUT_DIR, "evaluation")))[0]
     with logging_to(folder):
         logger.info("Evaluating %s into %s", weights, folder)

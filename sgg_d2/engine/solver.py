@@ -16,6 +16,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     `SOLVER.CLIP_GRADIENTS.CLIP_TYPE` may also be "full_model": one norm over all parameters.
     """
     solver = cfg.SOLVER
+    rate = solver.BASE_LR * (solver.IMS_PER_BATCH if solver.RATE_PER_IMAGE else 1)
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     decay = solver.WEIGHT_DECAY if solver.WEIGHT_DECAY_BIAS is None else solver.WEIGHT_DECAY_BIAS
     norms = {p for m in model.modules() if "Norm" in type(m).__name__ for p in m.parameters()}
@@ -25,11 +26,11 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         {"params": [p for p in weights if p in norms], "weight_decay": solver.WEIGHT_DECAY_NORM},
         {
             "params": [p for name, p in trained.items() if "bias" in name],
-            "lr": solver.BASE_LR * solver.BIAS_LR_FACTOR,
+            "lr": rate * solver.BIAS_LR_FACTOR,
             "weight_decay": decay,
         },
     ]
-    options = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY}
+    options = {"lr": rate, "weight_decay": solver.WEIGHT_DECAY}
     optimizer: torch.optim.Optimizer
     match solver.OPTIMIZER:
         case "sgd":

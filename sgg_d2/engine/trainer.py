@@ -10,23 +10,18 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
 from detectron2.engine.defaults import create_ddp_model
-from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint import SceneGraphCheckpointer
 from sgg_d2.engine import loaders, solver
+from sgg_d2.engine.validation import Validation
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import SceneGraphEvaluator
 from sgg_d2.modeling import Priors, initialize
 from sgg_d2.modeling.distributed import share_norm_statistics
 from sgg_d2.text.language import Language
-
-
-class _PeriodicValidation(hooks.EvalHook):
-    def after_train(self) -> None:
-        """Skip the last evaluation, since the run scores its final model itself."""
 
 
 class SceneGraphTrainer(DefaultTrainer):
@@ -68,26 +63,15 @@ class SceneGraphTrainer(DefaultTrainer):
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
         result = [hooks.IterationTimer(), hooks.LRScheduler()]
+        if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:  # first, so that its state is saved
+            result.append(Validation(cfg.TEST.EVAL_PERIOD, cfg.TEST.BEST_METRIC))
         if comm.is_main_process():
             result.append(
                 hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD)
             )
-        if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:
-            result.append(_PeriodicValidation(cfg.TEST.EVAL_PERIOD, self._validate))
         if comm.is_main_process():
             result.append(hooks.PeriodicWriter(self.build_writers(), period=20))
         return result
-
-    def _validate(self) -> dict[str, Any]:
-        share_norm_statistics(self.bare_model)
-        return {
-            name: inference_on_dataset(
-                self.bare_model,
-                self.build_test_loader(self.cfg, name),
-                self.build_evaluator(self.cfg, name),
-            )
-            for name in self.cfg.DATASETS.VAL
-        }
 
     def train(self) -> None:
         try:
@@ -139,5 +123,9 @@ class SceneGraphTrainer(DefaultTrainer):
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> SceneGraphEvaluator:
         relation = cfg.MODEL.RELATION
         return SceneGraphEvaluator(
-            dataset_name, relation.TASK, head_fraction=relation.HEAD_FRACTION
+            dataset_name,
+            relation.TASK,
+            protocol=cfg.TEST.PROTOCOL,
+            head_fraction=relation.HEAD_FRACTION,
+            zero_shot_file=cfg.TEST.ZERO_SHOT_FILE or None,
         )

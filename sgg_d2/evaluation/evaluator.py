@@ -1,6 +1,7 @@
 """The metrics as a detectron2 evaluator."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from detectron2.utils import comm
 
 from sgg_d2.catalog import labels_of, statistics_of, vocabulary_of
 from sgg_d2.evaluation.matching import Prediction
-from sgg_d2.evaluation.metrics import SceneGraphMetrics
+from sgg_d2.evaluation.open_images import PROTOCOLS
 from sgg_d2.statistics import HEAD_FRACTION
 from sgg_d2.structures import SceneGraph
 
@@ -23,17 +24,26 @@ class SceneGraphEvaluator(DatasetEvaluator):
     Zero-shot, head and tail recall need the metadata to name its `train_datasets`.
     """
 
-    def __init__(self, dataset_name: str, task: str, *, head_fraction: float = HEAD_FRACTION):
+    def __init__(
+        self,
+        dataset_name: str,
+        task: str,
+        *,
+        protocol: str = "vg",
+        head_fraction: float = HEAD_FRACTION,
+        zero_shot_file: Path | str | None = None,
+    ):
         vocabulary, metadata = vocabulary_of(dataset_name), MetadataCatalog.get(dataset_name)
         train_datasets = metadata.get("train_datasets")
         self.split = metadata.get("split", dataset_name)
         self.truth = {image.image_id: image for image in labels_of(dataset_name)}
-        self._fresh = SceneGraphMetrics(
+        self._fresh = PROTOCOLS[protocol](
             task,
             vocabulary,
             statistics=statistics_of(train_datasets) if train_datasets else None,
             listed_predicates=metadata.get("listed_predicates"),
             head_fraction=head_fraction,
+            zero_shot_file=Path(zero_shot_file) if zero_shot_file else None,
         )
         self.reset()
 
@@ -73,4 +83,5 @@ def _to_prediction(graph: SceneGraph) -> Prediction:
         scores=graph.instances.scores.double().numpy(),
         relations=np.column_stack([graph.pairs.numpy(), graph.predicates.numpy()]),
         predicate_scores=graph.predicate_scores.numpy(),
+        relation_nms=graph.relation_nms,
     )

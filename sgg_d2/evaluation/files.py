@@ -8,7 +8,7 @@ import numpy as np
 
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.matching import Prediction
-from sgg_d2.evaluation.metrics import SceneGraphMetrics
+from sgg_d2.evaluation.open_images import PROTOCOLS
 from sgg_d2.formats.annotations import read_annotations
 from sgg_d2.formats.predictions import Record, RelationRecord, read_records
 from sgg_d2.labels import ImageLabels, Vocabulary
@@ -16,7 +16,13 @@ from sgg_d2.statistics import TrainingStatistics
 
 
 def evaluate_files(
-    annotations: Path, predictions: Path, task: str, train: Path | None = None
+    annotations: Path,
+    predictions: Path,
+    task: str,
+    train: Path | None = None,
+    *,
+    protocol: str = "vg",
+    zero_shot_file: Path | None = None,
 ) -> dict[str, Any]:
     """Return the report. An image without a graph scores zero, and its `protocol` names it."""
     truth = read_annotations(annotations)
@@ -25,7 +31,13 @@ def evaluate_files(
         seen = read_annotations(train)
         vocabulary |= seen.vocabulary
         statistics = TrainingStatistics(seen.reindexed(vocabulary).images, vocabulary)
-    metrics = SceneGraphMetrics(task, vocabulary, statistics=statistics, listed_predicates=listed)
+    metrics = PROTOCOLS[protocol](
+        task,
+        vocabulary,
+        statistics=statistics,
+        listed_predicates=listed,
+        zero_shot_file=zero_shot_file,
+    )
 
     by_id = {str(image.image_id): image for image in truth.images}
     by_name = {image.file_name: image for image in truth.images}
@@ -102,7 +114,7 @@ def _to_prediction(
         order = _annotation_order(boxes, classes, truth, task)
         boxes, classes, scores = boxes[order], classes[order], scores[order]
         pairs = order.argsort()[pairs]
-    return Prediction(boxes, classes, scores, np.c_[pairs, predicates], probs)
+    return Prediction(boxes, classes, scores, np.c_[pairs, predicates], probs, record.relation_nms)
 
 
 def _indices(names: Iterable[str], index: dict[str, int], key: str) -> np.ndarray:

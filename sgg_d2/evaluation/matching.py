@@ -27,22 +27,27 @@ class Prediction:
     scores: np.ndarray
     relations: np.ndarray
     predicate_scores: np.ndarray | None = None
+    relation_nms: str = "none"
 
     @classmethod
     def empty(cls) -> Self:
         return cls(np.empty((0, 4)), np.empty(0, int), np.empty(0), np.empty((0, 3), int))
 
-    def unconstrained(self, limit: int) -> np.ndarray:
-        """Return the best `limit` rows when each pair offers every foreground predicate."""
+    def offers(self, limit: int, per_pair: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best rows and their scores, if each pair offers `per_pair` predicates."""
         if self.predicate_scores is None:
-            return self.relations[:0]
+            return self.relations[:0], np.empty(0)
         probs = self.predicate_scores[:, 1:]
         pair_scores = self.scores[self.relations[:, :2]].prod(axis=1)
         # The best rows all belong to the best `limit` pairs, so only those are expanded.
         pairs = _top(pair_scores * probs.max(axis=1), limit)
-        best = _top((pair_scores[pairs, None] * probs[pairs]).ravel(), limit)
-        rows, predicates = np.divmod(best, probs.shape[1])
-        return np.column_stack([self.relations[pairs[rows], :2], predicates + 1])
+        scores = pair_scores[pairs, None] * probs[pairs]
+        if per_pair is not None:
+            np.put_along_axis(scores, np.argsort(-scores, kind="stable")[:, per_pair:], 0, axis=1)
+        rows, columns = np.divmod(_top(scores.ravel(), limit), probs.shape[1])
+        return np.column_stack([self.relations[pairs[rows], :2], columns + 1]), scores[
+            rows, columns
+        ]
 
 
 def _top(scores: np.ndarray, limit: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from sgg_d2.errors import unknown_name
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.matching import IOU_THRESHOLD, Prediction, first_hits, match_objects
+from sgg_d2.formats.triplets import read_triplets
 from sgg_d2.labels import TASKS, ImageLabels, Vocabulary
 from sgg_d2.statistics import HEAD_FRACTION, TrainingStatistics
 
@@ -27,11 +29,13 @@ class SceneGraphMetrics:
         statistics: TrainingStatistics | None = None,
         listed_predicates: Collection[str] | None = None,
         head_fraction: float = HEAD_FRACTION,
+        zero_shot_file: Path | None = None,
     ):
         """
         Args:
             statistics: the training set's, for zero-shot, head and tail recall.
             listed_predicates: what mean recall averages over, if not the whole vocabulary.
+            zero_shot_file: lists the zero-shot triplets, instead of their being derived.
         """
         if task not in TASKS:
             raise unknown_name("task", task, TASKS)
@@ -40,11 +44,23 @@ class SceneGraphMetrics:
             vocabulary.predicates, list(listed_predicates or vocabulary.predicates)
         )
         self.listed[0] = False
-        self.seen = None if statistics is None else set(map(tuple, statistics.triplets.tolist()))
+        # Zero-shot triplets are either those in a set, or those outside it.
+        self.zero_shot: dict[str, Any] | None = None
+        self.triplets: set[tuple[int, ...]] = set()
+        self.in_set = zero_shot_file is not None
+        if zero_shot_file is not None:
+            self.triplets.update(read_triplets(zero_shot_file, vocabulary))
+            source = f"triplets listed in {zero_shot_file.name}"
+            self.zero_shot = {"source": source, "listed_triplets": len(self.triplets)}
+        elif statistics is not None:
+            self.triplets.update(map(tuple, statistics.triplets.tolist()))
+            source = "triplets absent from the training split"
+            self.zero_shot = {"source": source, "seen_triplets": len(self.triplets)}
         self.is_tail = None if statistics is None else statistics.is_tail(head_fraction)
         # Each metric is a ratio of sums, with one column per K; mean recall has a row a predicate.
         self.totals: dict[str, Any] = defaultdict(int)
         self.counts: dict[str, Any] = defaultdict(int)
+        self.relation_nms: set[str] = set()
         self.detection = DetectionAP(len(vocabulary.objects))
 
     def add(self, prediction: Prediction, truth: ImageLabels) -> None:
@@ -58,7 +74,11 @@ class SceneGraphMetrics:
                 prediction, boxes=truth.boxes, classes=truth.classes, scores=scores
             )
         if len(prediction.relations):
+            self.relation_nms.add(prediction.relation_nms)
             self.counts["without scores"] += prediction.predicate_scores is None
+        self._score(prediction, truth)
+
+    def _score(self, prediction: Prediction, truth: ImageLabels) -> None:
         if len(truth.relations) == 0:
             return
 
@@ -69,13 +89,11 @@ class SceneGraphMetrics:
 
         predicates = truth.relations[:, 2] == np.arange(len(self.listed))[:, None]  # (R, G)
         sizes = predicates.sum(axis=1, keepdims=True)
-        unseen = [
-            self.seen is not None and tuple(t) not in self.seen for t in truth.triplets.tolist()
-        ]
+        unseen = [(tuple(t) in self.triplets) == self.in_set for t in truth.triplets.tolist()]
         self.counts["unseen"] += sum(unseen)
         for (recall, mean_recall, zero_shot), candidates in (
             (("R", "mR", "zR"), prediction.relations),
-            (("ngR", "ng-mR", "ng-zR"), prediction.unconstrained(max(KS))),
+            (("ngR", "ng-mR", "ng-zR"), prediction.offers(max(KS))[0]),
         ):
             hits = recalled(candidates)
             self._sum(recall, hits.mean(axis=0), 1)
@@ -98,6 +116,7 @@ class SceneGraphMetrics:
         for own, theirs in ((self.totals, other.totals), (self.counts, other.counts)):
             for name, value in theirs.items():
                 own[name] += value
+        self.relation_nms |= other.relation_nms
         self.detection.merge(other.detection)
 
     def report(self, split: str | None = None) -> dict[str, Any]:
@@ -112,6 +131,7 @@ class SceneGraphMetrics:
             means |= {
                 k: means[of][rows].mean(axis=0) for k, (of, rows) in groups.items() if rows.any()
             }
+            means["R"] = self._recall(means)
             total = means["R"] + means["mR"]
             means |= {"F": 2 * means["R"] * means["mR"] / total.clip(min=1e-12), "MR": total / 2}
 
@@ -129,9 +149,13 @@ class SceneGraphMetrics:
             }
         return report | {"protocol": self._protocol(split)}
 
+    def _recall(self, means: dict[str, np.ndarray]) -> np.ndarray:
+        return means["R"]
+
     def _metric_names(self) -> list[str]:
         names = ["R", "mR", "F", "MR", "ngR", "ng-mR"]
-        names += ["zR", "ng-zR", "HR", "TR"] if self.seen is not None else []
+        names += ["zR", "ng-zR"] if self.zero_shot else []
+        names += ["HR", "TR"] if self.is_tail is not None else []
         names += ["A"] if self.task != "sgdet" else []
         return [n for n in names if not (n.startswith("ng") and self.counts["without scores"])]
 
@@ -145,14 +169,11 @@ class SceneGraphMetrics:
             "graph_constraint": "one predicate per ordered pair, except in ng metrics",
             "averaging": f"per image; mR then over all {self.listed.sum()} listed predicates",
             "iou": IOU_THRESHOLD,
-            "relation_nms": False,
+            "relation_nms": " and ".join(sorted(self.relation_nms)) or "none",
         }
-        if self.seen is not None and self.is_tail is not None:
+        if self.is_tail is not None:
             head = np.flatnonzero(self.listed & ~self.is_tail)
             protocol["head_predicates"] = [self.vocabulary.predicates[index] for index in head]
-            protocol["zero_shot"] = {
-                "source": "triplets absent from the training split",
-                "seen_triplets": len(self.seen),
-                "unseen_relations": self.counts["unseen"],
-            }
+        if self.zero_shot:
+            protocol["zero_shot"] = self.zero_shot | {"unseen_relations": self.counts["unseen"]}
         return protocol

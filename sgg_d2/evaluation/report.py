@@ -33,13 +33,15 @@ def format_report(report: dict[str, Any]) -> str:
     lines = [
         f"{protocol['task']} on {protocol['split']}: {protocol['images']} images, "
         f"{protocol['images_with_relations']} with relations. IoU >= {protocol['iou']}, "
-        f"relation NMS {'on' if protocol['relation_nms'] else 'off'}.",
+        f"relation NMS: {protocol['relation_nms']}.",
         f"Graph constraint: {protocol['graph_constraint']}.",
         f"Averaging: {protocol['averaging']}.",
         tabulate(rows, ["", *(f"@{k}" for k in KS), ""], floatfmt=".2f", missingval="n/a"),
     ]
-    if report.get("AP50") is not None:
-        lines.append(f"Box AP50: {report['AP50']:.2f}")
+    totals = [
+        key for key in ("AP50", "wmAP_rel", "wmAP_phr", "score_wtd") if report.get(key) is not None
+    ]
+    lines += [f"{key}: {report[key]:.2f}" for key in totals]
     if zero_shot := protocol.get("zero_shot"):
         count = zero_shot["unseen_relations"]
         ending = "." if count else ", so it is not applicable."

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.formats.annotations import AnnotationError, Annotations, read_annotations
+from sgg_d2.formats.benchmarks import BENCHMARKS, Benchmark
 from sgg_d2.formats.images import check_size, read_size
 from sgg_d2.labels import Vocabulary
 
@@ -28,9 +29,28 @@ class DatasetFolder:
         return reduce(or_, (split.vocabulary for split in self.splits.values()))
 
 
+def benchmark_at(root: Path) -> Benchmark | None:
+    return next((benchmark for benchmark in BENCHMARKS.values() if benchmark.is_at(root)), None)
+
+
+def with_photos(benchmark: Benchmark, root: Path, splits: dict[str, Annotations]) -> DatasetFolder:
+    """Check only that photos are there: published sets record some sizes wrongly, and stay so."""
+    names = {image.file_name for split in splits.values() for image in split.images}
+    folders = {name.rpartition("/")[0] for name in names}
+    present = {f"{folder}/{path.name}" for folder in folders for path in (root / folder).glob("*")}
+    if missing := sorted(names - present):
+        raise InputError(
+            f"{root} lacks {len(missing)} photo(s): {abridged(missing, 3)}. "
+            f"It must hold {benchmark.contents}."
+        )
+    return DatasetFolder(root, splits)
+
+
 def read_folder(root: Path) -> DatasetFolder:
     """Read every split and try every image, or raise with all the faults found."""
     if not (root / "train.json").is_file():
+        if benchmark := benchmark_at(root):
+            return with_photos(benchmark, root, benchmark.read(root))
         raise InputError(
             f"{root}: there is no train.json here. A dataset folder holds train.json, "
             "optionally val.json and test.json, and the photos in images/."

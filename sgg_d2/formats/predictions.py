@@ -38,6 +38,7 @@ class Record(Struct):
     objects: list[ObjectRecord] | None = None
     relations: list[RelationRecord] | None = None
     predicates: list[str] | None = None
+    relation_nms: str = "none"
     error: str | None = None
 
     def __post_init__(self) -> None:

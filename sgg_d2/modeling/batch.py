@@ -5,7 +5,8 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
+
+from sgg_d2.modeling.nms import late_nms
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class RelationBatch:
         given_labels: (N,) in PredCls.
         target_labels: (N,) in training; C for a detection that matches no annotation.
         class_boxes: (N, C, 4) each object's box under each class, in SGDet inference.
+        related: (F, 2) the sampled pairs that have a predicate, in training.
     """
 
     counts: list[int]
@@ -31,6 +33,7 @@ class RelationBatch:
     given_labels: Tensor | None = None
     target_labels: Tensor | None = None
     class_boxes: Tensor | None = None
+    related: Tensor | None = None
     late_nms_thresh: float = 0.5
 
     @cached_property
@@ -58,25 +61,3 @@ class RelationBatch:
         probs = logits.float().softmax(dim=1)[:, :-1]
         images = zip(probs.split(self.counts), self.class_boxes.split(self.counts), strict=True)
         return torch.cat([late_nms(p, boxes, self.late_nms_thresh) for p, boxes in images])
-
-
-def late_nms(probs: Tensor, class_boxes: Tensor, threshold: float) -> Tensor:
-    """Label one image's objects, surest first, denying each label to the boxes that it overlaps.
-
-    Args:
-        probs: (N, C) foreground probabilities.
-        class_boxes: (N, C, 4) inclusive corners.
-    """
-    num_objects, num_classes = probs.shape
-    remaining = probs.clone()
-    labels = probs.new_zeros(num_objects, dtype=torch.int64)
-    boxes = (class_boxes + class_boxes.new_tensor([0, 0, 1, 1])).transpose(0, 1)
-    for _ in range(num_objects):
-        best = remaining.argmax().view(1)  # one-element indices keep a GPU from synchronising
-        index, label = best // num_classes, best % num_classes
-        labels[index] = label
-        rivals = box_iou(boxes[label][0], boxes[label, index]) >= threshold
-        column = remaining[:, label]
-        remaining[:, label] = torch.where(rivals, column.clamp(max=0), column)
-        remaining[index] = -1
-    return labels

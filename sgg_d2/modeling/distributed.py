@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from detectron2.utils import comm
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 def gather_rows(rows: Tensor) -> Tensor:
@@ -18,9 +19,26 @@ def gather_rows(rows: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
+def mean_over_ranks(losses: Tensor) -> Tensor:
+    """Reduce (rows,) losses so that DDP's average is their mean over the whole batch.
+
+    Ranks differ in their numbers of rows, so an average of their means would not be. Every rank
+    must call this equally often.
+    """
+    if (world_size := comm.get_world_size()) == 1:
+        return losses.sum() / max(len(losses), 1)
+    count = torch.tensor(len(losses), device=losses.device)
+    dist.all_reduce(count)
+    return losses.sum() * world_size / count.clamp(min=1)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return mean_over_ranks(F.cross_entropy(logits.float(), labels, reduction="none"))
+
+
 def share_norm_statistics(model: nn.Module) -> None:
-    """Give every rank the first one's BatchNorm statistics, which are the ones that get saved."""
+    """Give every rank the first one's running statistics, which are the ones that get saved."""
     if comm.get_world_size() > 1:
         for name, buffer in model.named_buffers():
-            if name.endswith(("running_mean", "running_var")):
+            if name.endswith(("mean", "running_var")):
                 dist.broadcast(buffer, src=0)

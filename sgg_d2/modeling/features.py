@@ -8,6 +8,7 @@ from detectron2.structures import Boxes
 from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
+from sgg_d2.modeling.inclusive import grow, pool_inclusive
 from sgg_d2.modeling.union import UnionFeatures
 
 
@@ -22,12 +23,16 @@ class RegionFeatures(nn.Module):
         pooler: ROIPooler,
         head: FastRCNNConvFCHead,
         union: UnionFeatures,
+        margin: int = 0,
     ):
         super().__init__()
         self.adapters = nn.ModuleDict(adapters)
         self.pooler = pooler
         self.head = head
         self.union = union
+        self.margin = margin
+        if margin:
+            pool_inclusive(pooler)
         self.output_dim = head.output_shape.channels
 
     @classmethod
@@ -54,6 +59,7 @@ class RegionFeatures(nn.Module):
             "pooler": pooler,
             "head": FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=[relation.FC_DIM] * 2),
             "union": UnionFeatures(cfg, list(pooler.level_poolers), pooled),
+            "margin": int(cfg.MODEL.INCLUSIVE_BOXES),
         }
 
     def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
@@ -62,4 +68,6 @@ class RegionFeatures(nn.Module):
 
     def objects(self, maps: list[Tensor], boxes: list[Tensor]) -> Tensor:
         """Return (N, D) features of each image's boxes, concatenated."""
-        return self.head(self.pooler(maps, [Boxes(per_image) for per_image in boxes]))
+        return self.head(
+            self.pooler(maps, [Boxes(grow(per_image, self.margin)) for per_image in boxes])
+        )

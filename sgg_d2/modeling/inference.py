@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
+from sgg_d2.modeling.nms import relation_nms
 from sgg_d2.structures import SceneGraph
 
 
@@ -15,7 +16,7 @@ def final_objects(
     batch: RelationBatch, context: ContextOutput, image_sizes: list[tuple[int, int]]
 ) -> list[Instances]:
     """Give each object its label's probability and, if it was detected, its label's box."""
-    labels = context.labels
+    labels = context.labels if context.final_labels is None else context.final_labels
     rows = torch.arange(len(labels), device=labels.device)
     probs = batch.class_probs if context.logits is None else context.logits.float().softmax(dim=1)
     boxes = batch.boxes if batch.class_boxes is None else batch.class_boxes[rows, labels]
@@ -26,11 +27,18 @@ def final_objects(
     ]
 
 
-def rank_relations(instances: Instances, pairs: Tensor, probs: Tensor) -> SceneGraph:
-    """Rank pairs by subject score × object score × best foreground probability."""
-    best, predicates = probs[:, 1:].max(dim=1)
-    scores = best * instances.scores[pairs].prod(dim=1)
-    graph = SceneGraph(instances, pairs, predicates + 1, scores, probs)
+def rank_relations(instances: Instances, pairs: Tensor, probs: Tensor, nms: str) -> SceneGraph:
+    """Rank pairs by subject score × object score × their predicate's probability."""
+    if nms == "none":
+        choices = probs[:, 1:].argmax(dim=1)
+    else:
+        choices = relation_nms(
+            probs[:, 1:], pairs, instances.pred_boxes.tensor, instances.pred_classes
+        )
+    predicates = choices + 1
+    ends = pairs[:, [0, 0]] if nms == "released" else pairs
+    scores = probs.gather(1, predicates[:, None])[:, 0] * instances.scores[ends].prod(dim=1)
+    graph = SceneGraph(instances, pairs, predicates, scores, probs, relation_nms=nms)
     return graph.select_relations(scores.argsort(descending=True, stable=True))
 
 

@@ -1,11 +1,13 @@
 """Small layers that several parts share."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.priors import Priors
 from sgg_d2.precision import in_float32
 
@@ -57,23 +59,51 @@ class PredicateEmbedding(nn.Embedding):
         self.weight[1:] = vectors
 
 
+def box_code(batch: RelationBatch) -> Tensor:
+    """Return (N, 9) sizes, centres, corners and areas, as fractions of the image."""
+    start, end = batch.boxes[:, :2], batch.boxes[:, 2:]
+    size = end - start + 1
+    code = torch.cat([size, start + size / 2, start, end], dim=1) / batch.extents.repeat(1, 4)
+    return torch.cat([code, code[:, :1] * code[:, 1:2]], dim=1)
+
+
 class BoxEncoder(nn.Sequential):
-    """Embed each box's size and place in its image."""
+    """Embed :func:`box_code`, with BatchNorm between the layers or else ReLU and dropout."""
 
     output_dim = 128
 
-    def __init__(self, bn_momentum: float):
+    def __init__(self, bn_momentum: float | None = None, dropout: float = 0.0):
         super().__init__(
             nn.Linear(9, 32),
-            BatchNorm(32, momentum=bn_momentum),
+            nn.Sequential(nn.ReLU(), nn.Dropout(dropout))
+            if bn_momentum is None
+            else BatchNorm(32, momentum=bn_momentum),
             nn.Linear(32, self.output_dim),
             nn.ReLU(),
+            nn.Dropout(dropout),
         )
 
     @in_float32
-    def forward(self, boxes: Tensor, extents: Tensor) -> Tensor:  # type: ignore[override]
-        """Take (N, 4) inclusive corners and their images' (N, 2) widths and heights."""
-        start, end = boxes[:, :2], boxes[:, 2:]
-        size = end - start + 1
-        code = torch.cat([size, start + size / 2, start, end], dim=1) / extents.repeat(1, 4)
-        return super().forward(torch.cat([code, code[:, :1] * code[:, 1:2]], dim=1))
+    def forward(self, code: Tensor) -> Tensor:
+        return super().forward(code)
+
+
+class RunningMean(nn.Module):
+    """Passes (N, D) rows on, and in training follows their mean, which TDE puts in their place."""
+
+    mean: Tensor
+    momentum = 0.0005
+
+    def __init__(self, dim: int):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.training and len(rows):
+            self.mean.lerp_(rows.detach().float().mean(dim=0), self.momentum)
+        return rows
+
+    def imagine(self, rows: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor | None:
+        """Follow the rows; at test time, return what `function` would make of average ones."""
+        self(rows)
+        return None if self.training else function(self.mean.expand_as(rows))

@@ -11,12 +11,13 @@ from detectron2.modeling import (
     build_proposal_generator,
     build_roi_heads,
 )
-from detectron2.structures import ImageList, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.labels import TASKS
 from sgg_d2.modeling.backbone import Neck
+from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
 from sgg_d2.modeling.inference import rescale
 from sgg_d2.modeling.roi_heads import uses_box_head
 from sgg_d2.precision import use_bf16
@@ -56,6 +57,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if task not in TASKS:
             raise unknown_name("MODEL.RELATION.TASK", task, TASKS)
         backbone = build_backbone(cfg)
+        build_rpn = InclusiveRPN if cfg.MODEL.INCLUSIVE_BOXES else build_proposal_generator
+        if cfg.MODEL.INCLUSIVE_BOXES:
+            drop_norm_epsilon(backbone)
         shapes, neck = backbone.output_shape(), None
         if cfg.MODEL.NECK_ON and uses_box_head(cfg):
             neck = Neck(shapes, cfg.MODEL.FPN.IN_FEATURES, cfg.MODEL.FPN.OUT_CHANNELS)
@@ -68,7 +72,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         return {
             "backbone": backbone,
             "neck": neck,
-            "proposal_generator": build_proposal_generator(cfg, shapes) if detects else None,
+            "proposal_generator": build_rpn(cfg, shapes) if detects else None,
             "roi_heads": build_roi_heads(cfg, shapes),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
@@ -210,8 +214,19 @@ class SceneGraphRCNN(GeneralizedRCNN):
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         pyramid = self._pyramid(features)
         images = ImageList(torch.empty(len(sizes), 0), sizes)  # only the sizes are read
+        margin = self.roi_heads.margin
+        targets = targets and [
+            Instances(
+                x.image_size,
+                gt_boxes=Boxes(grow(x.gt_boxes.tensor, margin)),
+                gt_classes=x.gt_classes,
+            )
+            for x in targets
+        ]
         proposals, proposal_losses = self.proposal_generator(images, pyramid, targets)
         detections, box_losses = self.roi_heads(images, pyramid, proposals, targets)
+        for image in detections if targets is None else []:
+            image.pred_boxes = Boxes(grow(image.pred_boxes.tensor, -margin))
         return detections, proposal_losses | box_losses
 
 

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from detectron2.modeling.sampling import subsample_labels
-from detectron2.structures import Boxes, Instances, pairwise_iou
+from detectron2.structures import Instances
 from torch import Tensor
+from torchvision.ops import box_iou
+
+from sgg_d2.modeling.inclusive import grow
 
 MATCH_IOU = 0.5
 PAIRS_PER_RELATION = 4
@@ -30,6 +33,7 @@ class PairSampler:
     pairs_per_image: int
     positive_fraction: float
     num_classes: int
+    margin: int = 0  # 1 for inclusive corners
 
     def on_annotations(self, relations: Tensor, num_objects: int) -> Tensor:
         """Sample among the annotated boxes, whose unrelated pairs are all background."""
@@ -39,7 +43,9 @@ class PairSampler:
 
     def on_detections(self, relations: Tensor, targets: Instances, detections: Instances) -> Tensor:
         """Sample among detections, each of which stands for the annotations that it matches."""
-        iou = pairwise_iou(targets.gt_boxes, Boxes(detections.boxes))
+        iou = box_iou(
+            grow(targets.gt_boxes.tensor, self.margin), grow(detections.boxes, self.margin)
+        )
         iou *= (iou > MATCH_IOU) & (targets.gt_classes[:, None] == detections.target_labels)
         relations = one_predicate_per_pair(relations, len(targets))
         quality = iou[relations[:, 0], :, None] * iou[relations[:, 1], None, :]  # (G, N, N)

@@ -5,16 +5,18 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import ShapeSpec, cross_entropy
+from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.errors import InputError
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
 from sgg_d2.modeling.debias import LOSSES, FrequencyBias, PredicateLoss
+from sgg_d2.modeling.distributed import cross_entropy
 from sgg_d2.modeling.features import RegionFeatures
-from sgg_d2.modeling.heads import CLASSIFIERS, EMBEDDINGS, Classifier, Embedding
+from sgg_d2.modeling.heads import CLASSIFIERS, EMBEDDINGS, CausalEmbedding, Classifier, Embedding
 from sgg_d2.modeling.inference import final_objects, rank_relations
 from sgg_d2.modeling.pairs import PairSampler, all_pairs
 from sgg_d2.modeling.union import distinct_unions
@@ -43,6 +45,9 @@ class RelationHead(nn.Module):
         on_detections: bool,
         pairs_per_chunk: int,
         late_nms_thresh: float,
+        relation_nms: str = "none",
+        frequency_loss: bool = False,
+        tde: bool = False,
     ):
         """
         Args:
@@ -61,6 +66,16 @@ class RelationHead(nn.Module):
         self.on_detections = on_detections
         self.pairs_per_chunk = pairs_per_chunk
         self.late_nms_thresh = late_nms_thresh
+        self.relation_nms = relation_nms
+        self.frequency_loss = frequency_loss
+        self.tde = tde
+        if tde and not (
+            isinstance(embedding, CausalEmbedding) and hasattr(context, "mean_content")
+        ):
+            raise InputError(
+                "TDE needs the causal embedding, on the motifs or vctree context, since only those "
+                "keep running means. Use them, or turn MODEL.RELATION.TDE off."
+            )
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
@@ -82,11 +97,14 @@ class RelationHead(nn.Module):
             "frequency_bias": frequency_bias,
             "loss": LOSSES.build(cfg),
             "sampler": PairSampler(
-                relation.PAIRS_PER_IMAGE, relation.POSITIVE_FRACTION, num_classes
+                relation.PAIRS_PER_IMAGE, relation.POSITIVE_FRACTION, num_classes, regions.margin
             ),
             "on_detections": relation.TASK == "sgdet",
             "pairs_per_chunk": relation.PAIRS_PER_CHUNK,
             "late_nms_thresh": relation.LATE_NMS_THRESH,
+            "relation_nms": relation.RELATION_NMS,
+            "frequency_loss": relation.FREQUENCY_LOSS,
+            "tde": relation.TDE,
         }
 
     def sample_pairs(
@@ -105,24 +123,25 @@ class RelationHead(nn.Module):
     ) -> dict[str, Tensor]:
         """Return the losses on the rows that :meth:`sample_pairs` drew."""
         maps = self.regions.maps(features)
-        batch = self._collate(maps, objects)
-        context = self.context(batch)
-        pairs = _number_globally([rows[:, :2] for rows in samples], batch.counts)
+        pairs = _number_globally([rows[:, :2] for rows in samples], [len(x) for x in objects])
         predicates = torch.cat(samples)[:, 2]
+        batch = self._collate(maps, objects, related=pairs[predicates > 0])
+        context = self.context(batch)
         classes = torch.cat([image.target_labels for image in objects])
 
         union = self.regions.union(maps, batch, pairs)
-        embeddings = self.embedding(self.embedding.prepare(context), pairs, union)
+        embeddings = self.embedding(self.embedding.prepare(context, batch), pairs, union)
         triplets = torch.column_stack([classes[pairs], predicates])
         logits, losses = self.classifier.forward_train(embeddings, triplets)
         losses["loss_predicate"] = self.loss(self._adjust(logits, context, pairs), predicates)
         if context.logits is not None:
-            losses["loss_object"] = cross_entropy(context.logits.float(), classes)
+            losses["loss_object"] = cross_entropy(context.logits, classes)
         if self.object_classifier is not None:
-            losses["loss_cls"] = cross_entropy(
-                self.object_classifier(batch.features).float(), classes
-            )
-        return losses
+            losses["loss_cls"] = cross_entropy(self.object_classifier(batch.features), classes)
+        if self.frequency_loss and self.frequency_bias is not None:
+            bias = self.frequency_bias(context.labels[pairs])
+            losses["loss_frequency"] = cross_entropy(bias, predicates)
+        return losses | context.losses
 
     def forward(self, features: dict[str, Tensor], objects: list[Instances]) -> list[SceneGraph]:
         """Return each image's graph, with every ordered pair ranked."""
@@ -134,18 +153,28 @@ class RelationHead(nn.Module):
 
         # Sorting by union box keeps the pairs that share one in the same chunk.
         order = distinct_unions(batch, pairs)[1].argsort(stable=True)
-        prepared = self.embedding.prepare(context)
+        prepared = self.embedding.prepare(context, batch)
+        imagined = self.embedding.prepare_counterfactual(context, batch) if self.tde else None  # type: ignore[operator]
         chunks = []
         for chunk in pairs[order].split(self.pairs_per_chunk):
-            embeddings = self.embedding(prepared, chunk, self.regions.union(maps, batch, chunk))
-            logits = self._adjust(self.classifier(embeddings), context, chunk)
+            union = self.regions.union(maps, batch, chunk)
+            logits = self.classifier(self.embedding(prepared, chunk, union)).float()
+            if imagined is None:
+                logits = self._adjust(logits, context, chunk)
+            else:  # whatever is added to both sides cancels
+                logits = logits - self.classifier(self.embedding(imagined, chunk, union))
             chunks.append(self.loss.probabilities(logits))
         probs = torch.cat(chunks)[order.argsort()].split([len(rows) for rows in local_pairs])
 
         instances = final_objects(batch, context, [image.image_size for image in objects])
-        return [rank_relations(*image) for image in zip(instances, local_pairs, probs, strict=True)]
+        nms = self.relation_nms if batch.class_boxes is None else "none"
+        return [
+            rank_relations(*image, nms) for image in zip(instances, local_pairs, probs, strict=True)
+        ]
 
-    def _collate(self, maps: list[Tensor], objects: list[Instances]) -> RelationBatch:
+    def _collate(
+        self, maps: list[Tensor], objects: list[Instances], related: Tensor | None = None
+    ) -> RelationBatch:
         fields: dict[str, Any] = {
             name: torch.cat([image.get(name) for image in objects])
             for name in objects[0].get_fields()
@@ -163,6 +192,7 @@ class RelationHead(nn.Module):
             extents=torch.cat(extents),
             features=features,
             class_probs=class_probs,
+            related=related,
             late_nms_thresh=self.late_nms_thresh,
             **fields,
         )

@@ -4,9 +4,11 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec, batched_nms
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
-from detectron2.structures import Boxes, Instances, pairwise_iou
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
+from torchvision.ops import box_iou
 
+from sgg_d2.modeling.inclusive import clip, grow, pool_inclusive
 from sgg_d2.modeling.pairs import MATCH_IOU
 from sgg_d2.modeling.relation_head import RelationHead
 
@@ -18,17 +20,26 @@ def uses_box_head(cfg: CfgNode) -> bool:
 
 @ROI_HEADS_REGISTRY.register()
 class SceneGraphROIHeads(StandardROIHeads):
-    """`forward` is the stock detector's. Parts that the task never runs are not built."""
+    """`forward` is the stock detector's. Parts that the task never runs are not built.
+
+    Proposals are in detectron2's convention. Other boxes are `margin` smaller (see `inclusive`).
+    """
 
     @configurable
-    def __init__(self, *, relation_head: RelationHead | None, **kwargs: object):
+    def __init__(self, *, relation_head: RelationHead | None, margin: int = 0, **kwargs: object):
         super().__init__(**kwargs)
         self.relation_head = relation_head
+        self.margin = margin
+        if margin and self.box_pooler is not None:
+            pool_inclusive(self.box_pooler)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
         relation_head = RelationHead(cfg, input_shape) if cfg.MODEL.RELATION_ON else None
-        return super().from_config(cfg, input_shape) | {"relation_head": relation_head}
+        return super().from_config(cfg, input_shape) | {
+            "relation_head": relation_head,
+            "margin": int(cfg.MODEL.INCLUSIVE_BOXES),
+        }
 
     @classmethod
     def _init_box_head(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
@@ -41,7 +52,7 @@ class SceneGraphROIHeads(StandardROIHeads):
     ) -> list[tuple[Tensor, ...]]:
         """Return each image's (N, C + 1) logits and box deltas, in float32."""
         maps = [features[name] for name in self.box_in_features]
-        pooled = self.box_pooler(maps, [Boxes(per_image) for per_image in boxes])
+        pooled = self.box_pooler(maps, [Boxes(grow(per_image, self.margin)) for per_image in boxes])
         outputs = self.box_predictor(self.box_head(pooled))
         counts = [len(per_image) for per_image in boxes]
         return list(zip(*(output.float().split(counts) for output in outputs), strict=True))
@@ -57,7 +68,7 @@ class SceneGraphROIHeads(StandardROIHeads):
         With `targets`, the annotated boxes join the proposals, and each detection takes the label
         of the annotation that its proposal overlaps most.
         """
-        boxes = [image.proposal_boxes.tensor for image in proposals]
+        boxes = [grow(image.proposal_boxes.tensor, -self.margin) for image in proposals]
         if targets is not None:
             boxes = [torch.cat([b, t.gt_boxes.tensor]) for b, t in zip(boxes, targets, strict=True)]
         results = []
@@ -75,9 +86,9 @@ class SceneGraphROIHeads(StandardROIHeads):
 
     def _decode(self, deltas: Tensor, proposals: Tensor, size: tuple[int, int]) -> Tensor:
         """Return (N, C, 4) boxes inside the image."""
-        boxes = self.box_predictor.box2box_transform.apply_deltas(deltas, proposals)
-        boxes = boxes.unflatten(1, (-1, 4)).clamp(min=0).minimum(boxes.new_tensor(size[::-1] * 2))
-        return boxes.expand(-1, self.num_classes, 4)
+        coder = self.box_predictor.box2box_transform
+        grown = coder.apply_deltas(deltas, grow(proposals, self.margin)).unflatten(1, (-1, 4))
+        return grow(clip(grown, size, self.margin), -self.margin).expand(-1, self.num_classes, 4)
 
     def _filter(self, probs: Tensor, class_boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Run per-class NMS, and return the best proposals in their order, each with one class.
@@ -87,7 +98,8 @@ class SceneGraphROIHeads(StandardROIHeads):
         predictor = self.box_predictor
         rows, classes = (probs > predictor.test_score_thresh).nonzero(as_tuple=True)
         scores = probs[rows, classes]
-        keep = batched_nms(class_boxes[rows, classes], scores, classes, predictor.test_nms_thresh)
+        candidates = grow(class_boxes[rows, classes], self.margin)
+        keep = batched_nms(candidates, scores, classes, predictor.test_nms_thresh)
         surviving = torch.zeros_like(probs).index_put((rows[keep], classes[keep]), scores[keep])
         best, labels = surviving.max(dim=1)
         kept = best.argsort(descending=True, stable=True)[: predictor.test_topk_per_image]
@@ -97,5 +109,7 @@ class SceneGraphROIHeads(StandardROIHeads):
     def _match(self, boxes: Tensor, targets: Instances) -> Tensor:
         if len(targets) == 0:
             return boxes.new_full((len(boxes),), self.num_classes, dtype=torch.int64)
-        iou, nearest = pairwise_iou(targets.gt_boxes, Boxes(boxes)).max(dim=0)
+        iou, nearest = box_iou(
+            *(grow(b, self.margin) for b in (targets.gt_boxes.tensor, boxes))
+        ).max(dim=0)
         return torch.where(iou >= MATCH_IOU, targets.gt_classes[nearest], self.num_classes)

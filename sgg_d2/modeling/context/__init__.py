@@ -3,5 +3,15 @@
 from sgg_d2.modeling.context.base import CONTEXTS, Context, ContextOutput
 from sgg_d2.modeling.context.motifs import MotifsContext
 from sgg_d2.modeling.context.plain import PlainContext
+from sgg_d2.modeling.context.transformer import TransformerContext
+from sgg_d2.modeling.context.vctree import VCTreeContext
 
-__all__ = ["CONTEXTS", "Context", "ContextOutput", "MotifsContext", "PlainContext"]
+__all__ = [
+    "CONTEXTS",
+    "Context",
+    "ContextOutput",
+    "MotifsContext",
+    "PlainContext",
+    "TransformerContext",
+    "VCTreeContext",
+]

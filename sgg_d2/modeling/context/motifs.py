@@ -7,8 +7,14 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sgg_d2.modeling.batch import RelationBatch
-from sgg_d2.modeling.context.base import CONTEXTS, Context, ContextOutput, ObjectInputs
-from sgg_d2.modeling.layers import ObjectEmbedding
+from sgg_d2.modeling.context.base import (
+    CONTEXTS,
+    Context,
+    ContextOutput,
+    ObjectInputs,
+    recurrent_options,
+)
+from sgg_d2.modeling.layers import BoxEncoder, ObjectEmbedding, RunningMean
 from sgg_d2.precision import in_float32
 
 
@@ -81,20 +87,22 @@ class MotifsContext(Context):
         bn_momentum: float,
         predicts_labels: bool,
         dropout: float,
+        counterfactual: bool = False,
     ):
         super().__init__()
         self.output_dim = hidden_dim
-        self.inputs = ObjectInputs(input_dim, num_classes, word_dim, bn_momentum)
+        self.inputs = ObjectInputs(input_dim, num_classes, word_dim, BoxEncoder(bn_momentum))
         self.object_lstm = BiLSTM(self.inputs.output_dim, hidden_dim)
         if predicts_labels:
             decoder_dim = self.inputs.output_dim + hidden_dim
             self.decoder = LabelDecoder(decoder_dim, num_classes, word_dim, hidden_dim, dropout)
         self.edge_words = ObjectEmbedding(num_classes, word_dim)
         self.edge_lstm = BiLSTM(word_dim + input_dim + hidden_dim, hidden_dim)
+        self.mean_content = RunningMean(word_dim + input_dim) if counterfactual else None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_dim: int) -> dict:
-        return super().from_config(cfg, input_dim) | {"dropout": cfg.MODEL.RELATION.CONTEXT.DROPOUT}
+        return super().from_config(cfg, input_dim) | recurrent_options(cfg)
 
     def forward(self, batch: RelationBatch) -> ContextOutput:
         order = (batch.boxes[:, 0] + batch.boxes[:, 2]).argsort(descending=True, stable=True)
@@ -114,6 +122,9 @@ class MotifsContext(Context):
             if targets is None:
                 labels = batch.decide_labels(logits)
 
-        edge_inputs = [self.edge_words(labels[order]), batch.features[order], context]
-        edges = self.edge_lstm(torch.cat(edge_inputs, dim=1), batch)
-        return ContextOutput(edges[restore], labels, logits)
+        def edges(content: Tensor) -> Tensor:
+            return self.edge_lstm(torch.cat([content[order], context], dim=1), batch)[restore]
+
+        content = torch.cat([self.edge_words(labels), batch.features], dim=1)
+        imagined = self.mean_content.imagine(content, edges) if self.mean_content else None
+        return ContextOutput(edges(content), labels, logits, counterfactual=imagined)

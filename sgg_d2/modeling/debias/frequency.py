@@ -6,6 +6,10 @@ from torch import Tensor, nn
 from sgg_d2.modeling.priors import Priors
 
 
+def log_frequencies(counts: Tensor) -> Tensor:
+    return (counts / counts.sum(dim=-1, keepdim=True) + 1e-3).log()
+
+
 class FrequencyBias(nn.Module):
     """A trainable logit per (subject class, object class, predicate), started from the counts."""
 
@@ -15,7 +19,7 @@ class FrequencyBias(nn.Module):
 
     def initialize(self, priors: Priors) -> None:
         counts = torch.from_numpy(priors.statistics.pair_counts())
-        self.bias.copy_((counts / counts.sum(dim=2, keepdim=True) + 1e-3).log())
+        self.bias.copy_(log_frequencies(counts))
 
     def forward(self, classes: Tensor) -> Tensor:
         """Return (P, R) logits for (P, 2) subject and object classes."""

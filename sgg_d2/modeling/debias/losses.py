@@ -1,9 +1,9 @@
 """Predicate losses."""
 
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import cross_entropy
 from torch import Tensor, nn
 
+from sgg_d2.modeling.distributed import cross_entropy
 from sgg_d2.modeling.registry import Parts
 
 

@@ -7,6 +7,7 @@ from sgg_d2.modeling.heads.base import (
     Embedding,
     VectorClassifier,
 )
+from sgg_d2.modeling.heads.causal import CausalClassifier, CausalEmbedding
 from sgg_d2.modeling.heads.gated import GatedEmbedding
 from sgg_d2.modeling.heads.hp import HierarchicalPrompts
 from sgg_d2.modeling.heads.linear import LinearClassifier
@@ -16,6 +17,8 @@ from sgg_d2.modeling.heads.prototypes import PrototypeClassifier
 __all__ = [
     "CLASSIFIERS",
     "EMBEDDINGS",
+    "CausalClassifier",
+    "CausalEmbedding",
     "Classifier",
     "Embedding",
     "GatedEmbedding",

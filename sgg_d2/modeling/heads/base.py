@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
 from torch import Tensor, nn
 
+from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
 from sgg_d2.modeling.registry import Parts
 
@@ -16,7 +17,12 @@ class Embedding(nn.Module):
 
     output_dim: int
 
-    def prepare(self, context: ContextOutput) -> Any:
+    @classmethod
+    def from_config(cls, cfg: CfgNode, context_dim: int, union_dim: int) -> dict:
+        hidden_dim = cfg.MODEL.RELATION.CONTEXT.HIDDEN_DIM
+        return {"context_dim": context_dim, "hidden_dim": hidden_dim, "union_dim": union_dim}
+
+    def prepare(self, context: ContextOutput, batch: RelationBatch) -> Any:
         """Do the work that depends on one object only, and return it for :meth:`forward`."""
         raise NotImplementedError
 

@@ -9,6 +9,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.distributed import gather_rows
 from sgg_d2.modeling.heads.base import CLASSIFIERS, VectorClassifier
 from sgg_d2.modeling.heads.prompts import PromptEncoder
+from sgg_d2.modeling.heads.prototypes import PrototypeSpace
 from sgg_d2.modeling.layers import INITIAL_LOG_SCALE, scaled_cosine
 from sgg_d2.modeling.priors import Priors
 
@@ -43,14 +44,20 @@ class HierarchicalPrompts(VectorClassifier):
         omega: float,
         alphas: tuple[float, float],
         head_fraction: float,
+        space: PrototypeSpace | None = None,
     ):
-        super().__init__(len(LEVELS), num_predicates, text_dim)
+        """With `space`, all texts are mapped into PE-Net's, and its losses apply to BP."""
+        super().__init__(len(LEVELS), num_predicates, 2 * input_dim if space else text_dim)
         if len(alphas) != len(LEVELS) - 1:
             raise InputError(f"HP's ALPHAS are one weight for FIP and one for IIP, not {alphas}.")
         self.omega, self.alphas, self.head_fraction = omega, alphas, head_fraction
-        self.project = nn.Linear(input_dim, text_dim)
-        nn.init.xavier_normal_(self.project.weight)
-        nn.init.zeros_(self.project.bias)
+        self.space = space
+        if space:
+            self.to_prototype, self.project = space.layers(text_dim, input_dim)
+        else:
+            self.project = linear = nn.Linear(input_dim, text_dim)
+            nn.init.xavier_normal_(linear.weight)
+            nn.init.zeros_(linear.bias)
         self.tokens = nn.Parameter(0.02 * torch.randn(len(LEVELS), num_predicates, 2, token_dim))
         self.log_scales = nn.Parameter(torch.full((len(LEVELS),), INITIAL_LOG_SCALE))
         self.register_buffer("is_tail", torch.zeros(num_predicates, dtype=torch.bool))
@@ -66,6 +73,7 @@ class HierarchicalPrompts(VectorClassifier):
             "omega": hp.OMEGA,
             "alphas": hp.SGDET_ALPHAS if relation.TASK == "sgdet" else hp.ALPHAS,
             "head_fraction": relation.HEAD_FRACTION,
+            "space": PrototypeSpace.from_config(cfg) if hp.ON_PROTOTYPES else None,
         }
 
     def initialize(self, priors: Priors) -> None:
@@ -73,11 +81,16 @@ class HierarchicalPrompts(VectorClassifier):
         self.is_tail.copy_(torch.from_numpy(priors.statistics.is_tail(self.head_fraction)))
         self.stale = True
 
+    def _place(self, texts: Tensor) -> Tensor:
+        return self.project(self.to_prototype(texts)) if self.space else texts
+
     def compute_vectors(self) -> Tensor:
         if self.text is None:  # a loaded model, whose saved vectors stand
             return self.vectors
         predicates = torch.arange(len(self.is_tail), device=self.is_tail.device)
-        return torch.stack([self.text.encode_prompts(predicates, level) for level in self.tokens])
+        return self._place(
+            torch.stack([self.text.encode_prompts(predicates, x) for x in self.tokens])
+        )
 
     def forward(self, embeddings: Tensor) -> Tensor:
         visual = self.project(embeddings)
@@ -95,7 +108,8 @@ class HierarchicalPrompts(VectorClassifier):
         self.stale = True
         all_pairs = self.project(embeddings)
         # The samples to contrast span all processes, so that their number is no part of the recipe.
-        related = triplets[:, 2] > 0
+        all_labels = triplets[:, 2]
+        related = all_labels > 0
         visual, triplets = gather_rows(all_pairs[related]), gather_rows(triplets[related])
         labels = triplets[:, 2]
 
@@ -105,16 +119,16 @@ class HierarchicalPrompts(VectorClassifier):
         needed[0] = True
         for level, chosen in enumerate(samples, start=1):
             needed[level, labels[chosen]] = True
-        encoded = self.text.encode_prompts(needed.nonzero()[:, 1], self.tokens[needed])
+        encoded = self._place(self.text.encode_prompts(needed.nonzero()[:, 1], self.tokens[needed]))
         vectors = encoded.new_zeros(self.vectors.shape).index_put((needed,), encoded)
 
-        losses = {}
+        losses = self.space.losses(all_pairs, vectors[0], all_labels) if self.space else {}
         for level, chosen in enumerate(samples, start=1):
             scale = self.log_scales[level]
             loss = 0 * scale
             if chosen.any():
                 prompts = vectors[level].index_select(0, labels[chosen])
-                texts = self.text.encode_triplets(triplets[chosen])
+                texts = self._place(self.text.encode_triplets(triplets[chosen]))
                 loss = informative_loss(prompts, visual[chosen], texts, scale)
             losses[f"loss_{LEVELS[level]}"] = self.omega * loss
         return scaled_cosine(all_pairs, vectors[0], self.log_scales[0]), losses

@@ -4,6 +4,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
+from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
 from sgg_d2.modeling.heads.base import EMBEDDINGS, Embedding
 from sgg_d2.modeling.layers import ObjectEmbedding, mlp
@@ -60,7 +61,7 @@ class PENetEmbedding(Embedding):
             "dropout": cfg.MODEL.RELATION.EMBEDDING.PENET.DROPOUT,
         }
 
-    def prepare(self, context: ContextOutput) -> list[Tensor]:
+    def prepare(self, context: ContextOutput, batch: RelationBatch) -> list[Tensor]:
         """Return a tensor of N rows per role: its entities, or in training their two inputs.
 
         Dropout is drawn per pair, so in training the entities can't be shared between pairs.

@@ -16,6 +16,7 @@ class PromptEncoder:
         self.predicates = ("background", *vocabulary.predicates[1:])
         # Each "X" holds the place of a learned token.
         self.tokens, self.ends = encoder.tokenize([f"X {name} X ." for name in self.predicates])
+        self.readouts = self.ends  # where each prompt's feature is read
         self._triplet_features: dict[tuple[int, ...], Tensor] = {}
 
     def encode_prompts(self, predicates: Tensor, learned: Tensor) -> Tensor:
@@ -28,7 +29,9 @@ class PromptEncoder:
         tokens, ends = self.tokens[predicates], self.ends[predicates]
         rows = torch.arange(len(ends), device=ends.device)[:, None]
         places = torch.stack([torch.ones_like(ends), ends - 2], dim=1)
-        return self.encoder.encode_tokens(tokens.index_put((rows, places), learned), ends)
+        return self.encoder.encode_tokens(
+            tokens.index_put((rows, places), learned), self.readouts[predicates]
+        )
 
     def encode_triplets(self, triplets: Tensor) -> Tensor:
         """Return (B, D) features of "subject predicate object", encoding each text only once.

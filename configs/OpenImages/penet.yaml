@@ -1,0 +1,2 @@
+_BASE_: [../VG/penet.yaml, base.yaml]
+OUTPUT_DIR: output/OpenImages/penet

@@ -1,0 +1,29 @@
+# The detector's own training, from ImageNet.
+_BASE_: base.yaml
+MODEL:
+  RELATION_ON: false
+  WEIGHTS: detectron2://ImageNetPretrained/FAIR/X-101-32x8d.pkl
+  RPN:
+    BOUNDARY_THRESH: 0
+    SMOOTH_L1_BETA: 0.1111111111
+    PRE_NMS_TOPK_TRAIN: 12000
+    POST_NMS_TOPK_TRAIN: 2000
+    POST_NMS_TOPK_TEST: 2000
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 256
+    POSITIVE_FRACTION: 0.5
+    IOU_THRESHOLDS: [0.3, 0.5]
+    IOU_LABELS: [0, -1, 1]
+    PROPOSAL_APPEND_GT: false
+  ROI_BOX_HEAD:
+    SMOOTH_L1_BETA: 1.0
+DATASETS:
+  TRAIN: [vg150_detector_train]
+SOLVER:
+  IMS_PER_BATCH: 8
+  BIAS_LR_FACTOR: 2.0
+  MAX_ITER: 50000
+  STEPS: [30000, 45000]
+TEST:
+  DETECTIONS_PER_IMAGE: 256
+OUTPUT_DIR: output/VG/detector

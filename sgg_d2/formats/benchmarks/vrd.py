@@ -1,0 +1,43 @@
+"""VRD (Lu et al., 2016), whose relations each repeat their two boxes."""
+
+from pathlib import Path
+
+from sgg_d2.formats.annotations import Annotations
+from sgg_d2.formats.benchmarks.common import checked_labels, load_json
+from sgg_d2.formats.images import read_size
+from sgg_d2.labels import Vocabulary
+
+
+def read(root: Path) -> dict[str, Annotations]:
+    vocabulary = Vocabulary.of(
+        load_json(root / "objects.json"), load_json(root / "predicates.json")
+    )
+    return {split: _read_split(root, split, vocabulary) for split in ("train", "test")}
+
+
+def _read_split(root: Path, split: str, vocabulary: Vocabulary) -> Annotations:
+    path, sizes_path = root / f"annotations_{split}.json", root / f"{split}_image_metadata.json"
+    # Sizes come from this optional file, by stem because it corrects a wrong suffix, or the photos.
+    listed = load_json(sizes_path) if sizes_path.exists() else {}
+    sizes = {
+        Path(name).stem: (name, (size["width"], size["height"])) for name, size in listed.items()
+    }
+    images = []
+    for name, rows in load_json(path).items():
+        if not rows:
+            continue
+        objects: dict[tuple[int, ...], int] = {}  # class and box -> index
+        relations = []
+        for row in rows:
+            keys = [(row[role]["category"], *row[role]["bbox"]) for role in ("subject", "object")]
+            relations.append(
+                [*(objects.setdefault(k, len(objects)) for k in keys), row["predicate"] + 1]
+            )
+        folder = f"sg_{split}_images"
+        file_name, size = sizes.get(Path(name).stem) or (name, read_size(root / folder / name))
+        boxes = [(x1, y1, x2, y2) for _, y1, y2, x1, x2 in objects]
+        classes = [key[0] for key in objects]
+        images.append(
+            checked_labels(f"{folder}/{file_name}", size, boxes, classes, relations, vocabulary)
+        )
+    return Annotations(path, vocabulary, images)
