@@ -112,7 +112,10 @@ def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
     loaded = load_bundle(tmp_path / "model", "cpu")[0]
     loaded.relation_head.pairs_per_chunk = 3
     inputs = inference_inputs(parts[0])
-    for image, output in zip(inputs, model.eval()(inputs), strict=True):
+    model.precision = "bf16"
+    assert all(x["scene_graph"].scores.isfinite().all() for x in model.eval()(inputs))
+    model.precision = "fp32"
+    for image, output in zip(inputs, model(inputs), strict=True):
         graph, count = output["scene_graph"], len(output["instances"])
         assert len(graph) == count * (count - 1)
         assert graph.scores.diff().le(0).all()

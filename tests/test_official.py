@@ -15,12 +15,15 @@ import torch
 from helpers import SHARED, image_labels, needs_shared, read_json, read_lines, write_json
 
 from sgg_d2.checkpoint import load_bundle, read_checkpoint
+from sgg_d2.checkpoint.bundle import model_settings
 from sgg_d2.checkpoint.official.names import PREDICTOR, our_name
 from sgg_d2.checkpoint.official.prompts import take_prompts
+from sgg_d2.checkpoint.official.settings import config_for
 from sgg_d2.checkpoint.weights import RELATION_HEAD
 from sgg_d2.cli import main
 from sgg_d2.data.mapper import TrainMapper, View
 from sgg_d2.formats.dictionaries import read_dictionary
+from sgg_d2.settings import load_config
 
 CASES = SHARED / "reference/models"
 NAMES = CASES / "VG-SGG-dicts-with-attri.json"
@@ -185,16 +188,35 @@ def test_a_detector_alone_converts_and_a_stray_tensor_is_refused(scratch, capsys
         f"--output={scratch / 'model'}",
     ]
     torch.save(
-        {"model": checkpoint["model"] | {"module.stray": torch.ones(1)}}, scratch / "official.pth"
+        {"model": checkpoint["model"] | {"module.rpn.head.stray": torch.ones(1)}},
+        scratch / "official.pth",
     )
     assert main(command) == 2
-    assert "unexpected stray" in capsys.readouterr().err
+    assert "unexpected proposal_generator.rpn_head.stray" in capsys.readouterr().err
 
     torch.save(checkpoint, scratch / "official.pth")
     assert main(command) == 0
     theirs = checkpoint["model"]["module.roi_heads.box.predictor.cls_score.bias"]
     ours = read_checkpoint(scratch / "model")["model"]["roi_heads.box_predictor.cls_score.bias"]
     assert ours.tolist() == [*theirs[1:].tolist(), theirs[0].item()]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("penet_sgcls", "penet"),
+        ("hp_motifs_sgdet", "hp_motifs"),
+        ("vctree_predcls", "vctree"),
+        ("transformer_sgcls", "transformer"),
+        ("causal_motifs_tde_sgdet", "tde_motifs"),
+    ],
+)
+def test_a_converted_bundle_can_be_scored_under_its_paper_config(name, config):
+    task = name.rpartition("_")[2]
+    converted = config_for(read_json(CASES / name / "keys.json"), CASES, task, [])
+    paper = load_config(f"VG/{config}", ["MODEL.RELATION.TASK", task])
+    assert model_settings(converted) == model_settings(paper)
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -223,6 +223,7 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         ),
         (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
         (["MODEL.WEIGHTS", "absent.pth"], "no such file"),
+        (["TEST.EVAL_PERIOD", "9", "TEST.BEST_METRIC", "mr@100"], "Valid names: A@100"),
         (["MODEL.DEVICE", "gpu"], "torch finds cpu"),
         (["MODEL.BACKBONE.NAME", "resnet"], "TimmBackbone"),
         (["MODEL.TIMM.NAME", "resnet10t.foo"], "resnet10t.foo"),

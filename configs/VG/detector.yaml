@@ -2,7 +2,7 @@
 _BASE_: base.yaml
 MODEL:
   RELATION_ON: false
-  WEIGHTS: detectron2://ImageNetPretrained/FAIR/X-101-32x8d.pkl
+  WEIGHTS: catalog://ImageNetPretrained/FAIR/X-101-32x8d  # the one that takes PIXEL_STD 1
   RPN:
     BOUNDARY_THRESH: 0
     SMOOTH_L1_BETA: 0.1111111111

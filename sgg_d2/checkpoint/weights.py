@@ -41,10 +41,12 @@ def load_weights(
 ) -> None:
     """Load every tensor of the model, or raise, naming the ones that do not fit."""
     own = model.state_dict()
+    unbuilt = tuple(part for part in _OPTIONAL if not any(key.startswith(part) for key in own))
+    spare = (*unbuilt, "proposal_generator.anchor_generator.")  # old files saved the anchors
     problems = {
         "lacks": [key for key in own if key not in state],
         "has other shapes for": [k for k in own if k in state and own[k].shape != state[k].shape],
-        "has unexpected": [k for k in state if k not in own and not k.startswith(_OPTIONAL)],
+        "has unexpected": [k for k in state if k not in own and not k.startswith(spare)],
     }
     if found := [f"it {verb} {abridged(keys, 3)}" for verb, keys in problems.items() if keys]:
         raise InputError(f"{path} does not fit this model: {'; '.join(found)}. {remedy}")

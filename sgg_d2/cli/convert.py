@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sgg_d2.errors import require_detectron2
+from sgg_d2.errors import InputError, require_detectron2
 from sgg_d2.formats.dictionaries import read_dictionary
 from sgg_d2.labels import TASKS
 from sgg_d2.outputs import refuse_existing
@@ -21,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     require_detectron2()
     refuse_existing([args.output], "Choose another --output.")
+    if not args.checkpoint.is_file():
+        raise InputError(f"{args.checkpoint}: there is no such checkpoint file.")
     vocabulary = read_dictionary(args.names)
 
     from sgg_d2.checkpoint.official import convert
@@ -32,7 +34,8 @@ def run(args: Namespace) -> None:
     ]
     settings += [relation.TASK, f"relation NMS {relation.RELATION_NMS}", f"TDE {relation.TDE}"]
     if relation.CLASSIFIER.NAME == "hp":
-        settings.append(f"ensemble weights {relation.CLASSIFIER.HP.ALPHAS}")
+        key = "SGDET_ALPHAS" if relation.TASK == "sgdet" else "ALPHAS"
+        settings.append(f"ensemble weights {relation.CLASSIFIER.HP[key]}")
     print(
         f"Wrote {args.output}: {', '.join(settings) if model.RELATION_ON else 'a detector alone'}."
     )

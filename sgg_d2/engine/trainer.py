@@ -64,7 +64,7 @@ class SceneGraphTrainer(DefaultTrainer):
         cfg = self.cfg
         result = [hooks.IterationTimer(), hooks.LRScheduler()]
         if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:  # first, so that its state is saved
-            result.append(Validation(cfg.TEST.EVAL_PERIOD, cfg.TEST.BEST_METRIC))
+            result.append(Validation(cfg, self.statistics))
         if comm.is_main_process():
             result.append(
                 hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD)

@@ -3,12 +3,15 @@
 import logging
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
 
 from sgg_d2.errors import unknown_name
+from sgg_d2.evaluation.open_images import PROTOCOLS
 from sgg_d2.modeling.distributed import share_norm_statistics
+from sgg_d2.statistics import TrainingStatistics
 
 logger = logging.getLogger(__name__)
 
@@ -19,9 +22,13 @@ class Validation(HookBase):
     detectron2's own hooks would forget the best score on resuming.
     """
 
-    def __init__(self, period: int, metric: str):
-        self.period, self.metric = period, metric
+    def __init__(self, cfg: CfgNode, statistics: TrainingStatistics):
+        self.period, self.metric = cfg.TEST.EVAL_PERIOD, cfg.TEST.BEST_METRIC
         self.best = -1.0
+        task, vocabulary = cfg.MODEL.RELATION.TASK, statistics.vocabulary
+        blank = PROTOCOLS[cfg.TEST.PROTOCOL](task, vocabulary, statistics=statistics).report()
+        if self.metric not in (names := blank.keys() - {"protocol"}):
+            raise unknown_name("TEST.BEST_METRIC", self.metric, names)
 
     def after_step(self) -> None:
         trainer, cfg = self.trainer, self.trainer.cfg
@@ -43,9 +50,7 @@ class Validation(HookBase):
         comm.synchronize()
 
     def _keep_if_best(self, scores: dict[str, float], done: int) -> None:
-        if self.metric not in scores:
-            raise unknown_name("TEST.BEST_METRIC", self.metric, scores)
-        if (score := scores[self.metric]) > self.best:
+        if (score := scores.get(self.metric, 0.0)) > self.best:  # absent where not applicable
             self.best = score
             self.trainer.checkpointer.save("model_best", iteration=self.trainer.iter)
         logger.info("Step %d: val %s is %.2f, at best %.2f.", done, self.metric, score, self.best)

@@ -75,6 +75,7 @@ class OpenImagesMetrics(SceneGraphMetrics):
             "graph_constraint": "two predicates per ordered pair; one in mR",
             "averaging": "R is pooled over relations; APs are weighted by their predicates' counts",
         }
+        report |= dict.fromkeys(["wmAP_rel", "wmAP_phr", "score_wtd"])
         if report["R@50"] is not None:
             relation, phrase = self._weighted_aps().tolist()
             score = 0.2 * report["R@50"] + 0.4 * relation + 0.4 * phrase

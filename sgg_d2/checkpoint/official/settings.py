@@ -55,9 +55,8 @@ def config_for(
         "CAUSAL.FUSION_TYPE": "sum",
         "CAUSAL.CONTEXT_LAYER": relation.CONTEXT.NAME,
     }
-    alphas = (
-        relation.CLASSIFIER.HP.SGDET_ALPHAS if task == "sgdet" else relation.CLASSIFIER.HP.ALPHAS
-    )
+    hp, alphas_key = relation.CLASSIFIER.HP, "SGDET_ALPHAS" if task == "sgdet" else "ALPHAS"
+    alphas = hp[alphas_key]
     if found[1] == "PeNet_HP_Predictor":  # its release has no ensemble
         facts["HP.A1"], facts["HP.A2"] = alphas = (0.0, 0.0)
     chosen = _parse(
@@ -78,8 +77,7 @@ def config_for(
     relation.TDE = effect == "TDE"
     relation.RELATION_NMS = "released" if chosen["REL_NMS"] else "none"
     # The release leaves the whole ensemble out when A1 is zero.
-    alphas = (chosen["HP.A1"], chosen["HP.A2"] if chosen["HP.A1"] else 0.0)
-    relation.CLASSIFIER.HP.ALPHAS = relation.CLASSIFIER.HP.SGDET_ALPHAS = alphas
+    hp[alphas_key] = (chosen["HP.A1"], chosen["HP.A2"] if chosen["HP.A1"] else 0.0)
     return cfg
 
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context.base import CONTEXTS, Context, ContextOutput, ObjectInputs
 from sgg_d2.modeling.layers import BoxEncoder, ObjectEmbedding
+from sgg_d2.precision import in_float32
 
 
 class Encoder(nn.Module):
@@ -21,7 +22,11 @@ class Encoder(nn.Module):
         )
 
     def forward(self, rows: Tensor, batch: RelationBatch) -> Tensor:
-        states = batch.pad(self.project(rows))
+        return self._attend(self.project(rows), batch)
+
+    @in_float32  # torch's fused layer does not notice autocast on a CPU
+    def _attend(self, rows: Tensor, batch: RelationBatch) -> Tensor:
+        states = batch.pad(rows)
         is_padding = ~batch.pad(torch.ones_like(batch.image_index, dtype=torch.bool))
         is_padding[:, 0] = False  # an image without objects still has to attend to something
         for layer in self.layers:
