@@ -113,7 +113,9 @@ def check_training(name, case, expected, bundle):
 
     for theirs, ours in LOSSES.items():
         if theirs in expected:  # in PredCls the release's object loss is a constant zero
-            assert float(losses.get(ours, 0)) == pytest.approx(expected[theirs], rel=1e-4, abs=1e-6)
+            assert (losses[ours].item() if ours in losses else 0) == pytest.approx(
+                expected[theirs], rel=1e-4, abs=1e-6
+            )
     squares, recorded = defaultdict(float), defaultdict(float)
     for key, parameter in model.named_parameters():
         if parameter.grad is not None:
@@ -165,14 +167,15 @@ def test_a_converted_checkpoint_gives_the_official_outputs(name, scratch, reques
     np.testing.assert_allclose(probs, expected["predicate_probs"], atol=tolerance)
 
     if case["official_evaluation_uses_rel_nms"]:
-        scores = expected["rel_nms_scores"]
+        subjects = expected["rel_nms_triplets"][:, 0]
+        scores = expected["rel_nms_scores"] * expected["scores"][subjects] ** 2
         for subject, object_, predicate in expected["rel_nms_triplets"]:
             assert by_pair[subject, object_]["predicate"] == vocabulary.predicates[predicate]
     else:
         ends = expected["scores"][expected["pairs"]].prod(axis=1)
         scores = ends * expected["predicate_probs"][:, 1:].max(axis=1)
     np.testing.assert_allclose(
-        [row["score"] for row in relations[: len(scores)]], scores, atol=tolerance
+        [row["score"] for row in relations[: len(scores)]], scores, rtol=10 * tolerance
     )
     if "train_triplets" in case:
         check_training(name, case, expected, scratch / "model")

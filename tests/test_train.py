@@ -16,6 +16,7 @@ from sgg_d2.cli import train_net
 from sgg_d2.data import TrainMapper, register_folder
 from sgg_d2.data.cache import CachedDataset
 from sgg_d2.data.mapper import View
+from sgg_d2.engine import validation
 from sgg_d2.engine.resolve import resolve
 from sgg_d2.engine.solver import build_optimizer
 from sgg_d2.engine.trainer import SceneGraphTrainer
@@ -110,18 +111,14 @@ def test_relation_nms_is_applied_only_on_request_and_is_named(arguments, predcls
     assert report["protocol"]["relation_nms"] == "standard"
 
 
-def test_the_best_checkpoint_is_kept_across_resumes(train, tmp_path):
-    validated = ["--task=predcls", "TEST.EVAL_PERIOD", "10", "TEST.BEST_METRIC", "R@20"]
-    assert train(tmp_path, *validated, "SOLVER.MAX_ITER", "20") == 0
-    best = max(row.get("folder_val/R@20", 0) for row in read_lines(tmp_path / "metrics.json"))
-    saved = torch.load(tmp_path / "model_best.pth", weights_only=True)
-    assert saved["trainer"]["hooks"]["Validation"]["best"] >= best > 0
-    # A step at a huge rate can only do worse.
-    assert (
-        train(tmp_path, *validated, "--resume", "SOLVER.MAX_ITER", "21", "SOLVER.BASE_LR", "1e4")
-        == 0
+def test_the_best_checkpoint_is_kept_across_resumes(train, tmp_path, monkeypatch):
+    scores = iter([10.0, 30.0, 20.0, 25.0, 40.0])
+    monkeypatch.setattr(
+        validation, "inference_on_dataset", lambda *_: {"scene_graph": {"MR@100": next(scores)}}
     )
-    assert read_checkpoint(tmp_path / "model_best.pth")["iteration"] == saved["iteration"]
+    for steps, best in (("3", 1), ("4", 1), ("5", 4)):
+        assert train(tmp_path, "--resume", "TEST.EVAL_PERIOD", "1", "SOLVER.MAX_ITER", steps) == 0
+        assert read_checkpoint(tmp_path / "model_best.pth")["iteration"] == best
 
 
 def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_path):
