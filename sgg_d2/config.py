@@ -10,8 +10,8 @@ from sgg_d2.statistics import HEAD_FRACTION
 
 # With iopath 0.1.9, telemetry prints a traceback when detectron2 first opens a file.
 PathManager.set_logging(False)
-# detectron2 0.6's anchor generator sets this off, and users can do nothing about it.
-warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
+# detectron2 0.6 sets these off, and users can do nothing about them.
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release|TypedStorage is dep")
 
 
 def add_sgg_config(cfg: CfgNode) -> None:

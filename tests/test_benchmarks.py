@@ -90,6 +90,13 @@ def test_missing_data_is_named_with_its_source(name, tmp_path, monkeypatch):
         DatasetCatalog.get(f"{name}_train")
 
 
+def test_a_paper_config_without_its_data_says_where_to_get_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    assert train_net.main(["--config-file=VG/penet", "OUTPUT_DIR", str(tmp_path / "run")]) == 2
+    message = capsys.readouterr().err
+    assert "VG-SGG-with-attri.h5 is missing" in message and "https://" in message
+
+
 def test_open_images_is_numbered_from_zero(tmp_path):
     (tmp_path / "annotations").mkdir()
     write_json(

@@ -54,7 +54,9 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
     if not path.exists():
         raise InputError(
             f"{path}: there is no such file. Check MODEL.WEIGHTS. "
-            "The papers' detector is Scene-Graph-Benchmark's, put through `sgg-d2 convert`."
+            "The papers' detector is linked "
+            "from https://github.com/KaihuaTang/Scene-Graph-Benchmark.pytorch, and must go through "
+            "`sgg-d2 convert`."
         )
     try:
         with torch.serialization.safe_globals([(_Ignored, name) for name in _IGNORED]):

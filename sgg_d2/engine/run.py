@@ -13,6 +13,7 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from torch import nn
 
+from sgg_d2.catalog import vocabulary_of
 from sgg_d2.checkpoint import read_checkpoint, save_bundle
 from sgg_d2.checkpoint.weights import has_relation_head, load_weights
 from sgg_d2.engine.checks import check_same_model
@@ -52,6 +53,9 @@ def train(
         refuse_existing([run / "model", *run.glob("model_*.pth")], remedy)
     comm.synchronize()
     weights = last or cfg.MODEL.WEIGHTS
+
+    for name in () if cfg.DATASETS.FOLDER else cfg.DATASETS.TRAIN:
+        vocabulary_of(name)  # missing data is named before missing weights, which need its files
 
     with logging_to(run):
         cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
