@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from sgg_d2.errors import InputError, require_detectron2
 
 if TYPE_CHECKING:
+    from sgg_d2.config import add_sgg_config
     from sgg_d2.engine.predictor import SceneGraphPredictor
-    from sgg_d2.modeling import add_sgg_config
     from sgg_d2.structures import SceneGraph
 
 __all__ = ["InputError", "SceneGraph", "SceneGraphPredictor", "add_sgg_config"]
@@ -19,14 +19,15 @@ __all__ = ["InputError", "SceneGraph", "SceneGraphPredictor", "add_sgg_config"]
 _HOMES = {
     "SceneGraph": "sgg_d2.structures",
     "SceneGraphPredictor": "sgg_d2.engine.predictor",
-    # Through `modeling`, so that whoever adds our keys also has our models registered.
-    "add_sgg_config": "sgg_d2.modeling",
+    "add_sgg_config": "sgg_d2.config",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         require_detectron2()
+        for package in ("data", "modeling"):  # which register our datasets and models
+            import_module(f"{__name__}.{package}")
         return getattr(import_module(_HOMES[name]), name)
     if name in ("evaluation", "visualizer"):
         return import_module(f"{__name__}.{name}")

@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from detectron2.data import DatasetCatalog
+from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.modeling import build_model
 from helpers import SHARED, needs_shared, read_json, write_json
 from PIL import Image
 
+import sgg_d2.data  # noqa: F401 (registers the datasets)
 from sgg_d2.catalog import vocabulary_of
 from sgg_d2.checkpoint import read_checkpoint
 from sgg_d2.cli import main, train_net
@@ -92,6 +93,7 @@ def test_missing_data_is_named_with_its_source(name, tmp_path, monkeypatch):
 
 def test_a_paper_config_without_its_data_says_where_to_get_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    MetadataCatalog.pop("vg150_train", None)  # another test may have loaded it
     assert train_net.main(["--config-file=VG/penet", "OUTPUT_DIR", str(tmp_path / "run")]) == 2
     message = capsys.readouterr().err
     assert "VG-SGG-with-attri.h5 is missing" in message and "https://" in message

@@ -67,6 +67,15 @@ def test_other_commands_say_how_to_install_detectron2(command):
     assert "conda install" in result.stderr and "Traceback" not in result.stderr
 
 
+def test_importing_add_sgg_config_registers_the_models_and_datasets():
+    code = """
+from sgg_d2 import add_sgg_config
+from detectron2 import data, modeling
+assert "SceneGraphRCNN" in modeling.META_ARCH_REGISTRY and "vg150_train" in data.DatasetCatalog
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_wheel_holds_every_module_and_config(tmp_path):
     source = shutil.copytree(
         ROOT,

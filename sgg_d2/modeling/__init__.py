@@ -1,6 +1,5 @@
 """The models. Importing this package registers them with detectron2."""
 
-from sgg_d2.config import add_sgg_config
 from sgg_d2.modeling.backbone import TimmBackbone
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
@@ -27,6 +26,5 @@ __all__ = [
     "SceneGraphRCNN",
     "SceneGraphROIHeads",
     "TimmBackbone",
-    "add_sgg_config",
     "initialize",
 ]
