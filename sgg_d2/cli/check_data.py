@@ -19,14 +19,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     path = args.path
-    benchmark = None if (path / "train.json").exists() else benchmark_at(path)
+    benchmark = benchmark_at(path)
     try:
         if benchmark:
             splits = benchmark.read(path)
+        elif path.is_file():
+            splits = {path.name: read_annotations(path)}
         else:
-            splits = (
-                {path.name: read_annotations(path)} if path.is_file() else read_folder(path).splits
-            )
+            splits = read_folder(path).splits
     except AnnotationError as error:
         heading = f"{path} has {len(error.faults)} fault(s). Correct or remove these records:"
         raise InputError("\n  ".join([heading, *error.faults])) from None

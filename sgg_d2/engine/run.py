@@ -37,12 +37,7 @@ def last_checkpoint(run: Path) -> Path | None:
     return run / pointer.read_text().strip() if pointer.is_file() else None
 
 
-def train(
-    cfg: CfgNode,
-    *,
-    resume: bool = False,
-    trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer,
-) -> Reports:
+def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     """Train into `cfg.OUTPUT_DIR`, and return the val and test reports by split."""
     run = Path(cfg.OUTPUT_DIR)
     if not resume:
@@ -64,7 +59,7 @@ def train(
         comm.synchronize()
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-        trainer = trainer_class(cfg)  # first, so that a mistake shows before any time is spent
+        trainer = SceneGraphTrainer(cfg)  # first, so that a mistake shows before any time is spent
         trainer.resume_or_load(resume)
         summary = trainer.statistics.summary() | {"images trained on": len(trainer.images)}
         logger.info("Training data: %s", ", ".join(f"{n} {what}" for what, n in summary.items()))
@@ -74,7 +69,7 @@ def train(
 
         if not weights and trains_own_detector(cfg):
             logger.info("No detector was given, so one is trained first.")
-            detector = trainer_class(detector_config(cfg))
+            detector = SceneGraphTrainer(detector_config(cfg))
             detector.resume_or_load(resume)
             detector.train()
             trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
@@ -88,15 +83,10 @@ def train(
         if comm.is_main_process():
             save_bundle(run / "model", trainer.bare_model, cfg, vocabulary)
             logger.info("Saved the model to %s", run / "model")
-        return _score(cfg, trainer.bare_model, trainer_class, run) if cfg.MODEL.RELATION_ON else {}
+        return _score(cfg, trainer.bare_model, run) if cfg.MODEL.RELATION_ON else {}
 
 
-def evaluate(
-    cfg: CfgNode,
-    weights: Path,
-    requested: Collection[str] = (),
-    trainer_class: type[SceneGraphTrainer] = SceneGraphTrainer,
-) -> Reports:
+def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Reports:
     """Score a checkpoint or bundle, into a new `evaluation` folder under `cfg.OUTPUT_DIR`.
 
     Args:
@@ -111,22 +101,20 @@ def evaluate(
     cfg, _ = resolve(cfg, checkpoint)
     if not (cfg.DATASETS.VAL or cfg.DATASETS.TEST):
         raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
-    model = trainer_class.build_model(cfg)
+    model = SceneGraphTrainer.build_model(cfg)
     load_weights(model, checkpoint["model"], weights)
     check_same_model(cfg, checkpoint.get("settings", {}), weights, requested)
     folder = comm.all_gather(unused_path(Path(cfg.OUTPUT_DIR, "evaluation")))[0]
     with logging_to(folder):
         logger.info("Evaluating %s into %s", weights, folder)
-        return _score(cfg, model, trainer_class, folder)
+        return _score(cfg, model, folder)
 
 
-def _score(
-    cfg: CfgNode, model: nn.Module, trainer_class: type[SceneGraphTrainer], folder: Path
-) -> Reports:
+def _score(cfg: CfgNode, model: nn.Module, folder: Path) -> Reports:
     reports = {}
     for name in (*cfg.DATASETS.VAL, *cfg.DATASETS.TEST):
-        evaluator = trainer_class.build_evaluator(cfg, name)
-        inference_on_dataset(model, trainer_class.build_test_loader(cfg, name), evaluator)
+        evaluator = SceneGraphTrainer.build_evaluator(cfg, name)
+        inference_on_dataset(model, SceneGraphTrainer.build_test_loader(cfg, name), evaluator)
         if comm.is_main_process():
             reports[evaluator.split] = evaluator.report
             save_report(evaluator.report, folder / f"{evaluator.split}_metrics.json")

@@ -30,6 +30,9 @@ class DatasetFolder:
 
 
 def benchmark_at(root: Path) -> Benchmark | None:
+    """Return the published layout that a folder has, unless it has a train.json of its own."""
+    if (root / "train.json").is_file():
+        return None
     return next((benchmark for benchmark in BENCHMARKS.values() if benchmark.is_at(root)), None)
 
 
@@ -48,9 +51,9 @@ def with_photos(benchmark: Benchmark, root: Path, splits: dict[str, Annotations]
 
 def read_folder(root: Path) -> DatasetFolder:
     """Read every split and try every image, or raise with all the faults found."""
+    if benchmark := benchmark_at(root):
+        return with_photos(benchmark, root, benchmark.read(root))
     if not (root / "train.json").is_file():
-        if benchmark := benchmark_at(root):
-            return with_photos(benchmark, root, benchmark.read(root))
         raise InputError(
             f"{root}: there is no train.json here. A dataset folder holds train.json, "
             "optionally val.json and test.json, and the photos in images/."
