@@ -43,6 +43,9 @@ setup(
         "torchvision",
         "tqdm",
     ],
-    extras_require={"dev": ["hypothesis", "mypy", "pytest", "ruff"]},
+    extras_require={
+        "experiments": ["scikit-learn", "transformers"],
+        "dev": ["hypothesis", "mypy", "pytest", "ruff", "scikit-learn", "transformers"],
+    },
     entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
 )

@@ -25,6 +25,13 @@ def require_detectron2() -> None:
         )
 
 
+def require(module: str, purpose: str) -> None:
+    """Refuse to go on without an optional package."""
+    if find_spec(module) is None:
+        package = {"sklearn": "scikit-learn"}.get(module, module)
+        raise MissingDependencyError(f"{purpose} needs {package}: pip install {package}")
+
+
 def abridged(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:
     """Join the first few items, and say how many more there are."""
     rest = [f"and {len(items) - limit} more"] if len(items) > limit else []

@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 
 BACKGROUND = "__background__"
+# The predicate of a pair that training must take neither as related nor as background.
+IGNORED = -1
 
 # From most given to least: boxes and labels, boxes alone, nothing.
 TASKS = ("predcls", "sgcls", "sgdet")

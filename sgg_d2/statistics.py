@@ -6,9 +6,37 @@ from functools import cached_property
 
 import numpy as np
 
-from sgg_d2.labels import ImageLabels, Vocabulary, box_iou
+from sgg_d2.labels import BACKGROUND, IGNORED, ImageLabels, Vocabulary, box_iou
 
 HEAD_FRACTION = 0.2  # HP appendix, section 7.1
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """The R classes that a classifier tells apart, and how many samples each has in training.
+
+    The background comes first, and has no count.
+    """
+
+    names: tuple[str, ...]
+    counts: np.ndarray
+
+    @cached_property
+    def ranked(self) -> list[int]:
+        """The foreground classes, commonest first. Ties go by name, never by a file's order."""
+        return sorted(range(1, len(self.names)), key=lambda c: (-self.counts[c], self.names[c]))
+
+    def by_name(self) -> dict[str, int]:
+        return {self.names[index]: int(self.counts[index]) for index in self.ranked}
+
+    def is_tail(self, head_fraction: float = HEAD_FRACTION) -> np.ndarray:
+        """Return (R,) flags: the classes outside the commonest `head_fraction` of them."""
+        num_head = max(1, round(head_fraction * len(self.ranked)))
+        return np.isin(np.arange(len(self.names)), self.ranked[num_head:])
+
+    def fraction_above(self, count: int) -> float:
+        """Return the `head_fraction` whose head classes have more than `count` samples."""
+        return float((self.counts[1:] > count).mean())
 
 
 @dataclass(frozen=True)
@@ -21,12 +49,20 @@ class TrainingStatistics:
     @cached_property
     def triplets(self) -> np.ndarray:
         """(G, 3) subject class, object class and predicate of every relation."""
-        return np.concatenate([np.empty((0, 3), int), *(image.triplets for image in self.images)])
+        rows = np.concatenate([np.empty((0, 3), int), *(image.triplets for image in self.images)])
+        return rows[rows[:, 2] != IGNORED]
 
     @cached_property
-    def predicate_counts(self) -> np.ndarray:
-        """(R,) relations per predicate; the background has none."""
-        return np.bincount(self.triplets[:, 2], minlength=len(self.vocabulary.predicates))
+    def predicates(self) -> ClassCounts:
+        names = self.vocabulary.predicates
+        return ClassCounts(names, np.bincount(self.triplets[:, 2], minlength=len(names)))
+
+    @cached_property
+    def objects(self) -> ClassCounts:
+        """Boxes per class. As in every :class:`ClassCounts`, the background is first."""
+        names = (BACKGROUND, *self.vocabulary.objects)
+        classes = np.concatenate([np.empty(0, int), *(image.classes for image in self.images)])
+        return ClassCounts(names, np.bincount(classes + 1, minlength=len(names)))
 
     def summary(self) -> dict[str, int]:
         """Count what the annotations hold, and what of it training has to leave out."""
@@ -41,16 +77,6 @@ class TrainingStatistics:
             "images without boxes": sum(len(image.boxes) == 0 for image in kept),
             "images without relations": sum(len(image.relations) == 0 for image in kept),
         }
-
-    def is_tail(self, head_fraction: float = HEAD_FRACTION) -> np.ndarray:
-        """Return (R,) flags: the predicates outside the commonest `head_fraction` of them.
-
-        Ties are broken by name, so that the order of a file's categories does not matter.
-        """
-        names, counts = self.vocabulary.predicates, self.predicate_counts
-        ranked = sorted(range(1, len(names)), key=lambda index: (-counts[index], names[index]))
-        num_head = max(1, round(head_fraction * len(ranked)))
-        return np.isin(np.arange(len(names)), ranked[num_head:])
 
     def pair_counts(self) -> np.ndarray:
         """Return (C, C, R) counts of each predicate, by subject class and object class.

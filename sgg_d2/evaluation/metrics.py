@@ -56,7 +56,8 @@ class SceneGraphMetrics:
             self.triplets.update(map(tuple, statistics.triplets.tolist()))
             source = "triplets absent from the training split"
             self.zero_shot = {"source": source, "seen_triplets": len(self.triplets)}
-        self.is_tail = None if statistics is None else statistics.is_tail(head_fraction)
+        self.is_tail = None if statistics is None else statistics.predicates.is_tail(head_fraction)
+        self.training_counts = None if statistics is None else statistics.predicates.by_name()
         # Each metric is a ratio of sums, with one column per K; mean recall has a row a predicate.
         self.totals: dict[str, Any] = defaultdict(int)
         self.counts: dict[str, Any] = defaultdict(int)
@@ -174,6 +175,7 @@ class SceneGraphMetrics:
         if self.is_tail is not None:
             head = np.flatnonzero(self.listed & ~self.is_tail)
             protocol["head_predicates"] = [self.vocabulary.predicates[index] for index in head]
+            protocol["training_counts"] = self.training_counts
         if self.zero_shot:
             protocol["zero_shot"] = self.zero_shot | {"unseen_relations": self.counts["unseen"]}
         return protocol

@@ -78,7 +78,7 @@ class HierarchicalPrompts(VectorClassifier):
 
     def initialize(self, priors: Priors) -> None:
         self.text = PromptEncoder(priors.language.encoder, priors.statistics.vocabulary)
-        self.is_tail.copy_(torch.from_numpy(priors.statistics.is_tail(self.head_fraction)))
+        self.is_tail.copy_(torch.from_numpy(priors.statistics.predicates.is_tail(self.head_fraction)))
         self.stale = True
 
     def _place(self, texts: Tensor) -> Tensor:
