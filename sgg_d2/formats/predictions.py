@@ -69,7 +69,7 @@ def _parse(line: bytes, where: str) -> Record:
         ) from None
 
 
-def _lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, bytes]]:
+def read_lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, bytes]]:
     """Yield each non-blank line after its place. With `may_be_cut`, drop an unfinished end."""
     with open_lines(path, "r") as file:
         try:
@@ -86,7 +86,7 @@ def _lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, bytes
 
 def read_records(path: Path) -> Iterator[tuple[str, Record]]:
     """Yield each record after a phrase that locates it, holding one line at a time."""
-    for where, line in _lines(path):
+    for where, line in read_lines(path):
         yield where, _parse(line, where)
 
 
@@ -96,7 +96,7 @@ def keep_finished(path: Path) -> set[tuple[Id | None, str | None]]:
     trimmed = path.with_name(f".trimmed-{path.name}")
     try:
         with open_lines(trimmed, "w") as file:
-            for where, line in _lines(path, may_be_cut=True):
+            for where, line in read_lines(path, may_be_cut=True):
                 if (record := _parse(line, where)).error is None:
                     finished.add((record.image_id, record.file_name))
                     file.write(line.rstrip() + b"\n")
