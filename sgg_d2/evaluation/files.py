@@ -1,18 +1,91 @@
 """Score a prediction file against an annotation file, one line at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.evaluation.matching import Prediction
 from sgg_d2.evaluation.open_images import PROTOCOLS
-from sgg_d2.formats.annotations import read_annotations
+from sgg_d2.formats.annotations import Annotations, read_annotations
 from sgg_d2.formats.predictions import Record, RelationRecord, read_records
+from sgg_d2.formats.schema import Id
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.statistics import TrainingStatistics
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    """An annotation file, with the further names and the statistics of a training file if any."""
+
+    annotations: Annotations
+    vocabulary: Vocabulary
+    statistics: TrainingStatistics | None
+
+    @classmethod
+    def read(cls, annotations: Path, train: Path | None = None) -> Self:
+        truth = read_annotations(annotations)
+        if train is None:
+            return cls(truth, truth.vocabulary, None)
+        seen = read_annotations(train)
+        vocabulary = truth.vocabulary | seen.vocabulary
+        statistics = TrainingStatistics(seen.reindexed(vocabulary).images, vocabulary)
+        return cls(truth, vocabulary, statistics)
+
+    @cached_property
+    def _by_id(self) -> dict[str, ImageLabels]:
+        return {str(image.image_id): image for image in self.annotations.images}
+
+    @cached_property
+    def _by_name(self) -> dict[str, ImageLabels]:
+        return {image.file_name: image for image in self.annotations.images}
+
+    def _find(self, image_id: Id | None, file_name: str | None) -> ImageLabels | None:
+        if image_id is not None:
+            return self._by_id.get(str(image_id))
+        return self._by_name.get(str(file_name).replace("\\", "/"))
+
+    def image(self, id_or_name: Id) -> ImageLabels:
+        """Return the image with that id or, failing any, with that file name."""
+        key = str(id_or_name).strip()
+        if image := self._find(key, None) or self._find(None, key):
+            return image
+        raise InputError(
+            f"{self.annotations.path} has no image whose id or file_name is {key!r}. Its file "
+            f"names are {abridged(list(self._by_name), 3)}."
+        )
+
+    def read_predictions(
+        self, path: Path, task: str
+    ) -> Iterator[tuple[str, ImageLabels | None, Prediction]]:
+        """Yield each graph after its place and its image.
+
+        An unannotated image gives None and an empty graph. A record with an `error` gives nothing.
+        """
+        listed, seen = self.annotations.vocabulary.predicates, set()
+        for where, record in read_records(path):
+            image = self._find(record.image_id, record.file_name)
+            if image is None:
+                yield where, None, Prediction.empty()
+            elif record.error is None:
+                if image.image_id in seen:
+                    raise InputError(
+                        f"{where}: image {image.image_id} appears twice. Keep one record."
+                    )
+                seen.add(image.image_id)
+                with _located(where, image):
+                    prediction = _to_prediction(record, image, task, self.vocabulary, listed)
+                yield where, image, prediction
+        if not seen:
+            raise InputError(
+                f"{path}: no graph has the image_id or file_name of an image in "
+                f"{self.annotations.path}. Check that the two files are of the same split."
+            )
 
 
 def evaluate_files(
@@ -25,42 +98,22 @@ def evaluate_files(
     zero_shot_file: Path | None = None,
 ) -> dict[str, Any]:
     """Return the report. An image without a graph scores zero, and its `protocol` names it."""
-    truth = read_annotations(annotations)
-    vocabulary, listed, statistics = truth.vocabulary, truth.vocabulary.predicates, None
-    if train is not None:
-        seen = read_annotations(train)
-        vocabulary |= seen.vocabulary
-        statistics = TrainingStatistics(seen.reindexed(vocabulary).images, vocabulary)
+    truth = GroundTruth.read(annotations, train)
     metrics = PROTOCOLS[protocol](
         task,
-        vocabulary,
-        statistics=statistics,
-        listed_predicates=listed,
+        truth.vocabulary,
+        statistics=truth.statistics,
+        listed_predicates=truth.annotations.vocabulary.predicates,
         zero_shot_file=zero_shot_file,
     )
-
-    by_id = {str(image.image_id): image for image in truth.images}
-    by_name = {image.file_name: image for image in truth.images}
-    waiting, unannotated = dict(by_id), 0
-    for where, record in read_records(predictions):
-        if record.image_id is not None:
-            image = by_id.get(str(record.image_id))
-        else:
-            image = by_name.get(str(record.file_name).replace("\\", "/"))
+    waiting, unannotated = {image.image_id: image for image in truth.annotations.images}, 0
+    for where, image, prediction in truth.read_predictions(predictions, task):
         if image is None:
             unannotated += 1
-        elif record.error is None:
-            if waiting.pop(str(image.image_id), None) is None:
-                raise InputError(f"{where}: image {image.image_id} appears twice. Keep one record.")
-            try:
-                metrics.add(_to_prediction(record, image, task, vocabulary, listed), image)
-            except InputError as error:
-                raise InputError(f"{where} (image {image.image_id}): {error}") from None
-    if len(waiting) == len(by_id):
-        raise InputError(
-            f"{predictions}: no graph has the image_id or file_name of an image in {annotations}. "
-            "Check that the two files are of the same split."
-        )
+        else:
+            del waiting[image.image_id]
+            with _located(where, image):
+                metrics.add(prediction, image)
     for image in waiting.values():
         metrics.add(Prediction.empty(), image)
 
@@ -70,6 +123,14 @@ def evaluate_files(
         "predictions_without_annotation": unannotated,
     }
     return report
+
+
+@contextmanager
+def _located(where: str, image: ImageLabels) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where} (image {image.image_id}): {error}") from None
 
 
 def _to_prediction(
