@@ -13,6 +13,9 @@ from PIL import Image
 from sgg_d2.labels import Vocabulary
 from sgg_d2.structures import SceneGraph
 from sgg_d2.visualizer import SceneGraphVisualizer
+from sgg_d2.visualizer.diagram import Diagram
+from sgg_d2.visualizer.legend import Key
+from sgg_d2.visualizer.painter import Label
 
 
 def photo(height=240, width=320):
@@ -187,3 +190,27 @@ def test_drawing_again_gives_the_same_pixels_and_saves_them(tmp_path):
     visualizer.draw_with_node_link(graph).save(tmp_path / "graph.png")
 
     assert np.array_equal(first, Image.open(tmp_path / "graph.png").convert("RGB"))
+
+
+@pytest.mark.parametrize("shape", [(240, 320), (2000, 150)])
+def test_notes_fit_their_labels_and_the_legend_wraps_below_them(shape):
+    keys = [Key(f"the meaning of style {n}", "red") for n in range(8)]
+    diagram = Diagram(
+        [Label.of(name, "yellow", is_object=True, note="not detected") for name in "ab"],
+        np.array([[10, 10, 60, 60], [80, 80, 140, 200]]),
+        [Label.of("on", "red", is_object=False, note="true: parked on", dashed=True)],
+        np.array([[0, 1]]),
+        [keys, [Key("a long remark " * 9)]],
+    )
+
+    output = SceneGraphVisualizer(photo(*shape)).draw_diagram(diagram)
+
+    height, width, _ = output.get_image().shape
+    extents = [label.get_window_extent() for label in labels(output)]
+    plates = [plate.get_window_extent() for plate in output.fig.findobj(FancyBboxPatch)]
+    for plate, extent in zip(np.repeat(np.arange(6), 2), extents, strict=False):
+        assert plates[plate].contains(*extent.min) and plates[plate].contains(*extent.max)
+    assert len(legend := extents[12:]) == 9
+    assert not any(first.overlaps(second) for first, second in combinations(legend + plates, 2))
+    assert all((key.min >= 0).all() and (key.max <= (width, height)).all() for key in legend)
+    assert sum(line.is_dashed() for line in output.fig.axes[-1].lines) == 4  # with their casings

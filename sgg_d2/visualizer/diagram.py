@@ -1,6 +1,7 @@
 """What a drawing shows: the chosen objects and relations, with their names and colours."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count, cycle, islice
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from sgg_d2.structures import SceneGraph
+from sgg_d2.visualizer.legend import Key
 from sgg_d2.visualizer.painter import Label, shorten
 
 OBJECTS_WITHOUT_RELATIONS = 5
@@ -21,12 +23,13 @@ PALETTE = (
 
 @dataclass(frozen=True)
 class Diagram:
-    """N objects' labels and (N, 4) boxes; P relations' labels and (P, 2) pairs."""
+    """N objects' labels and (N, 4) boxes; P relations' labels and (P, 2) pairs; rows of keys."""
 
     objects: list[Label]
     boxes: np.ndarray
     relations: list[Label]
     pairs: np.ndarray
+    legend: Sequence[Sequence[Key]] = ()
 
     @classmethod
     def of(cls, graph: SceneGraph, max_relations: int) -> Self:

@@ -11,6 +11,7 @@ from sgg_d2.labels import Vocabulary
 from sgg_d2.structures import SceneGraph
 from sgg_d2.visualizer.diagram import Diagram
 from sgg_d2.visualizer.geometry import Layout
+from sgg_d2.visualizer.legend import paint_key, place_legend
 from sgg_d2.visualizer.node_link import place_node_link
 from sgg_d2.visualizer.painter import Painter
 from sgg_d2.visualizer.placement import place_on_photo
@@ -49,11 +50,11 @@ class SceneGraphVisualizer(Visualizer):
 
     def draw_scene_graph(self, graph: SceneGraph, max_relations: int = 8) -> VisImage:
         """Draw the best relations as labelled arrows, and the boxes of their objects."""
-        return self._draw(Diagram.of(self._named(graph), max_relations), node_link=False)
+        return self.draw_diagram(Diagram.of(self._named(graph), max_relations), node_link=False)
 
     def draw_with_node_link(self, graph: SceneGraph, max_relations: int = 8) -> VisImage:
         """As :meth:`draw_scene_graph`, with the node-link graph beside it (below a panorama)."""
-        return self._draw(Diagram.of(self._named(graph), max_relations), node_link=True)
+        return self.draw_diagram(Diagram.of(self._named(graph), max_relations), node_link=True)
 
     def _named(self, graph: SceneGraph) -> SceneGraph:
         if graph.vocabulary is not None:
@@ -66,7 +67,8 @@ class SceneGraphVisualizer(Visualizer):
             )
         return replace(graph, vocabulary=Vocabulary(tuple(objects), tuple(predicates)))
 
-    def _draw(self, diagram: Diagram, *, node_link: bool) -> VisImage:
+    def draw_diagram(self, diagram: Diagram, *, node_link: bool = True) -> VisImage:
+        """Draw labels, boxes and arrows that the caller has chosen, above their legend if any."""
         # Many labels get a larger photo, since smaller text could not be read.
         needed = diagram.sizes.prod(axis=1).sum() / MAX_LABEL_SHARE
         available = np.maximum(self._size * self._fit, MIN_SIDE).prod()
@@ -86,6 +88,10 @@ class SceneGraphVisualizer(Visualizer):
         boxes = _visible(diagram.boxes * fit, photo) + np.tile(corner, 2)
         on_photo = place_on_photo(diagram, boxes, panel)
 
+        keys, (width, height) = place_legend(diagram.legend, canvas[0])
+        below = np.array([0, canvas[1]])
+        canvas = np.array([max(canvas[0], width), canvas[1] + height])
+
         scale = self._scale or fit
         self.output = self._backdrop(canvas / fit, corner / fit, scale)
         painter = Painter(self.output.fig, zoom=scale / fit)
@@ -96,6 +102,8 @@ class SceneGraphVisualizer(Visualizer):
                 painter.leader(center, anchor, label.color)
         for layout in (on_photo, *layouts):
             _paint(painter, diagram, layout)
+        for key, spot in keys:
+            paint_key(painter, key, below + spot)
         return self.output
 
     def _backdrop(self, canvas: np.ndarray, corner: np.ndarray, scale: float) -> VisImage:
@@ -133,6 +141,6 @@ def _nearest(box: np.ndarray, point: np.ndarray) -> np.ndarray:
 
 def _paint(painter: Painter, diagram: Diagram, layout: Layout) -> None:
     for label, curve in zip(diagram.relations, layout.arrows, strict=True):
-        painter.arrow(curve, label.color)
+        painter.arrow(curve, label.color, dashed=label.dashed)
     for row in zip(diagram.objects + diagram.relations, layout.centers, layout.sizes, strict=True):
         painter.label(*row)

@@ -1,0 +1,1 @@
+"""Charts of results, and predicted graphs set against the ground truth."""

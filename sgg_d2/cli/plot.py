@@ -1,0 +1,72 @@
+"""Draw a chart of runs' results or of a dataset's class counts."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from sgg_d2.errors import InputError
+from sgg_d2.outputs import refuse_existing
+
+KINDS = {
+    "recall": "R@100 per predicate",
+    "gain": "the second run's R@100 minus the first's",
+    "counts": "training samples per class",
+    "gradients": "gradient ratio and probability per predicate",
+    "ensemble": "R, mR and MR against the first ensemble weight",
+}
+SUFFIXES = (".png", ".svg", ".pdf")
+# These say nothing about a run, so a label comes from the folder above them.
+FIXED_NAMES = {"test_metrics.json", "gradients.json", "tuning.json", "model"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("kind", choices=KINDS, metavar="KIND", help="; ".join(map(": ".join, KINDS.items())))
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="result files, or their folders")
+    add("--output", type=Path, required=True, metavar="FILE.{png,svg,pdf}")
+    add("--labels", nargs="+", metavar="LABEL", help="one per input (default: their names)")
+    add("--top", type=positive, metavar="N", help="the commonest classes (default: all; gain: 45)")
+    add("--of", choices=["objects", "predicates"], help="for counts (default: predicates)")
+    add("--overwrite", action="store_true", help="replace an existing output")
+
+
+def positive(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def run(args: Namespace) -> None:
+    if args.output.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{args.output}: no chart format. End the name in {', '.join(SUFFIXES)}.")
+    if not args.overwrite:
+        refuse_existing([args.output], "Choose another --output, or pass --overwrite.")
+    for flag, applies in (("top", args.kind != "ensemble"), ("of", args.kind == "counts")):
+        if getattr(args, flag) and not applies:
+            raise InputError(f"--{flag} does not apply to `plot {args.kind}`. Leave it out.")
+    labels = args.labels or _labels(args.inputs)
+    if len(labels) != len(args.inputs):
+        raise InputError(
+            f"--labels has {len(labels)} label(s) for {len(args.inputs)} input(s). Give one each, "
+            "and quote those with spaces."
+        )
+
+    from sgg_d2.analysis import charts
+
+    options = {flag: value for flag in ("top", "of") if (value := getattr(args, flag))}
+    inputs = list(zip(labels, args.inputs, strict=True))
+    figure = getattr(charts, f"{args.kind}_chart")(inputs, **options)
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(args.output)
+    print(f"Wrote {args.output}.")
+
+
+def _labels(inputs: list[Path]) -> list[str]:
+    """Name each input after its file or run or, if two would then be alike, by its path."""
+    names = []
+    for given in inputs:
+        path = Path(os.path.normpath(given.absolute()))
+        while path.name in FIXED_NAMES:
+            path = path.parent
+        names.append(path.name.removesuffix(".json"))
+    return names if len(set(names)) == len(names) else [str(path) for path in inputs]
