@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from sgg_d2.errors import InputError, unknown_name
-from sgg_d2.formats.predictions import read_lines
+from sgg_d2.formats.predictions import open_lines, read_lines
 from sgg_d2.formats.schema import Id
 from sgg_d2.labels import ImageLabels, Vocabulary
 
@@ -42,6 +42,17 @@ def read_rows(path: Path, kind: type[S]) -> Iterator[tuple[str, S]]:
             yield where, row
     if empty:
         raise InputError(f"{path}: the file is empty. {remedy}")
+
+
+def write_extra_relations(relations: Iterable[ExtraRelation], path: Path) -> None:
+    """Write the file whole or not at all, since a part of one would look valid."""
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        with open_lines(partial, "w") as file:
+            file.writelines(msgspec.json.encode(relation) + b"\n" for relation in relations)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def with_extra_relations(
