@@ -1,6 +1,7 @@
 """The keys that sgg_d2 adds to detectron2's config. N objects, C classes, R predicates."""
 
 import warnings
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -24,7 +25,15 @@ def add_sgg_config(cfg: CfgNode) -> None:
     _add_language(cfg.MODEL)
     _add_relation_head(cfg.MODEL)
     _add_classifiers(cfg.MODEL.RELATION)
+    _add_debiasing(cfg)
+    _add_experiments(cfg)
     _add_training(cfg)
+    for part in ("CONTEXT", "EMBEDDING", "CLASSIFIER", "LOSS"):
+        cfg.MODEL.RELATION[part].ARGS = CfgNode(new_allowed=True)  # a plug-in's own options
+
+
+def as_keywords(node: CfgNode) -> dict[str, Any]:
+    return {key.lower(): value for key, value in node.items()}
 
 
 def _add_backbone(model: CfgNode) -> None:
@@ -47,10 +56,15 @@ def _add_language(model: CfgNode) -> None:
     model.TEXT_ENCODER.WIDTH = 512  # of its tokens; filled in from the model
     model.TEXT_ENCODER.DIM = 512  # of its output; filled in from the model
 
-    # What the class-name embeddings start from: "glove", "clip" or "random".
+    model.BERT = CfgNode()
+    model.BERT.NAME = "google-bert/bert-base-uncased"  # or a folder; loaded only where it is chosen
+    model.BERT.DIM = 768  # filled in from the model
+
+    # What the class-name embeddings start from: "glove", "clip", "bert" or "random".
     model.WORD_VECTORS = CfgNode()
     model.WORD_VECTORS.SOURCE = "glove"
-    model.WORD_VECTORS.DIM = 200  # for "clip", filled in from the text encoder
+    model.WORD_VECTORS.DIM = 200  # for "clip" and "bert", filled in from the model
+    model.WORD_VECTORS.CENTRE = True  # centre those two's vectors, and scale them like GloVe's
     model.WORD_VECTORS.GLOVE_FILE = ""  # glove.6B.zip or one .txt from it; downloaded if empty
 
 
@@ -60,6 +74,11 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.NUM_PREDICATES = 50  # without the background; filled in from the data
     # Filled in from the weights. Without a detector, SGCls learns its own object classifier.
     relation.HAS_DETECTOR = True
+
+    # A second frozen timm network, such as resnet101_clip.openai, whose maps are encoder2 to 5.
+    relation.ENCODER = CfgNode()
+    relation.ENCODER.NAME = ""
+    relation.ENCODER.PRETRAINED = True
 
     relation.IN_FEATURES = ["p2", "p3", "p4", "p5"]
     # If positive, trainable 1x1 convolutions first bring each map to this many channels.
@@ -80,24 +99,27 @@ def _add_relation_head(model: CfgNode) -> None:
     # Score the total direct effect. Needs the "causal" embedding, on "motifs" or "vctree".
     relation.TDE = False
     relation.HEAD_FRACTION = HEAD_FRACTION  # the commonest predicates; the rest are the tail
+    relation.HEAD_COUNT = 0  # if positive, the head is instead those with more samples than this
 
     # The spatial encoder, which reads a subject mask and an object mask.
     relation.SPATIAL = CfgNode()
     relation.SPATIAL.FRAME = "image"  # what the masks span: "image" or "union"
     relation.SPATIAL.BN_MOMENTUM = 0.01
+    # Added "before" the union's FC layers, as in the releases, or "after", as in HP's Eq. 13.
+    relation.SPATIAL.FUSION = "before"
 
     relation.CONTEXT = CfgNode()
     relation.CONTEXT.NAME = "motifs"
     relation.CONTEXT.HIDDEN_DIM = 512
     relation.CONTEXT.DROPOUT = 0.2
     relation.CONTEXT.BN_MOMENTUM = 0.001  # in the box encoder
-    relation.CONTEXT.TRANSFORMER = CfgNode()
+    relation.CONTEXT.TRANSFORMER = CfgNode()  # also for "sha"
     relation.CONTEXT.TRANSFORMER.OBJECT_LAYERS = 4
     relation.CONTEXT.TRANSFORMER.EDGE_LAYERS = 2
     relation.CONTEXT.TRANSFORMER.HEADS = 8
     relation.CONTEXT.TRANSFORMER.DROPOUT = 0.1
 
-    # What makes one vector of a pair: "gated" (Motifs, HP), "penet" or "causal".
+    # What makes one vector of a pair: "gated" (Motifs, HP), "penet", "additive" or "causal".
     relation.EMBEDDING = CfgNode()
     relation.EMBEDDING.NAME = "gated"
     relation.EMBEDDING.GATED = CfgNode()
@@ -106,14 +128,17 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.EMBEDDING.PENET = CfgNode()
     relation.EMBEDDING.PENET.DIM = 2048
     relation.EMBEDDING.PENET.DROPOUT = 0.2
-
-    relation.LOSS = CfgNode()
-    relation.LOSS.NAME = "cross_entropy"
+    # Of subject and object: "hybrid", "sum", "difference", "product" or "concat".
+    relation.EMBEDDING.PENET.FUSION = "hybrid"
+    relation.EMBEDDING.PENET.INSTANCE_CONTENT = True  # False leaves only the two classes' words
 
 
 def _add_classifiers(relation: CfgNode) -> None:
     relation.CLASSIFIER = CfgNode()
     relation.CLASSIFIER.NAME = "linear"
+
+    relation.CLASSIFIER.LINEAR = CfgNode()
+    relation.CLASSIFIER.LINEAR.PROJECTED = False  # read PE-Net's projection, as its baseline does
 
     prototypes = relation.CLASSIFIER.PROTOTYPES = CfgNode()
     prototypes.DROPOUT = 0.2
@@ -121,13 +146,78 @@ def _add_classifiers(relation: CfgNode) -> None:
     prototypes.K1 = 10
     prototypes.GAMMA2 = 7.0  # margin between a prototype and its K2 nearest neighbours
     prototypes.K2 = 1
+    # Cosine and Euclidean, of pairs (e) and between prototypes (r). Without e_sim, distance scores.
+    prototypes.LOSSES = ["e_sim", "e_euc", "r_sim", "r_euc"]
 
     hp = relation.CLASSIFIER.HP = CfgNode()
+    # These four are also those of "hfc".
+    hp.LEVELS = ["bp", "fip", "iip"]  # any of these and "mgip"
+    hp.OMEGA = 0.05  # weight of the losses of FIP, IIP and MGIP
+    hp.ALPHAS = (0.2, 0.1)  # weights of FIP, IIP and MGIP in the ensemble, in PredCls and SGCls
+    hp.SGDET_ALPHAS = (0.05, 0.1)
+    hp.LANGUAGE = "clip"  # or "bert"
+    hp.BP_FORMAT = "ctp"  # or "rp", "dtp", "edtp"
+    hp.IP_FORMAT = "ctp"  # or "rp": that of the other levels
+    hp.CLASS_SPECIFIC = True  # False: one pair of learned tokens for all of a level's predicates
+    hp.TEXT_LOSS = True  # False: contrast prompts with pairs only, not with triplet texts
+    hp.CONTRAST = "samples"  # as in Algorithm 1, or "classes", as in Eq. 16
     # Compare pairs and prompts in PE-Net's prototype space, with its losses, instead of CLIP's.
     hp.ON_PROTOTYPES = False
-    hp.OMEGA = 0.05  # weight of the FIP and IIP losses
-    hp.ALPHAS = (0.2, 0.1)  # weights of FIP and IIP in the ensemble, in PredCls and SGCls
-    hp.SGDET_ALPHAS = (0.05, 0.1)
+
+
+def _add_debiasing(cfg: CfgNode) -> None:
+    relation = cfg.MODEL.RELATION
+    relation.BACKGROUND_KEEP = 1.0  # HP's r: the share of the sampled background pairs that stays
+    relation.FOREGROUND_REPEAT = 1  # HP's m: how often each sampled related pair occurs
+
+    loss = relation.LOSS = CfgNode()
+    loss.NAME = "cross_entropy"
+    loss.REWEIGHTED = CfgNode({"BETA": 0.99999})
+    loss.FOCAL = CfgNode({"GAMMA": 2.0, "ALPHA": 0.25})
+    loss.EQL_V1 = CfgNode()
+    loss.EQL_V1.THRESHOLD = 0.0  # the share of samples below which a class is rare; 0 for the tail
+    loss.EQL_V1.SOFTMAX = False  # the form for tasks without a background
+    loss.EQL_V2 = CfgNode({"GAMMA": 12.0, "MU": 0.8, "ALPHA": 4.0})
+
+    relation.GCL = CfgNode()
+    relation.GCL.ENABLED = False
+    relation.GCL.GROUPS = [
+        4,
+        6,
+        9,
+        19,
+        12,
+    ]  # sizes, commonest first; scaled to the predicates' number
+    relation.GCL.DISTILLATION = 1.0
+
+    # For DATALOADER.SAMPLER_TRAIN "BilevelSampler".
+    bilevel = cfg.DATALOADER.BILEVEL = CfgNode()
+    bilevel.THRESHOLD = 0.1  # predicates with a smaller share repeat their images
+    bilevel.DROP_RATE = 0.9
+    bilevel.AS_BACKGROUND = False  # whether a dropped pair may be drawn as background
+
+    cfg.DATASETS.EXTRA_RELATIONS = ""  # a file of more training relations, as CaCao writes
+
+
+def _add_experiments(cfg: CfgNode) -> None:
+    cfg.MODEL.RELATION.GRADIENT_STATISTICS = False  # write RUN/gradients.json
+    cfg.DATASETS.SHOTS = 0  # if positive, train on this many relations of each predicate
+
+    # Also test on novel predicates: another dataset's, or some that training is denied.
+    novel = cfg.DATASETS.NOVEL = CfgNode()
+    novel.SOURCE = ""  # a registered name, or a folder with a test split
+    novel.COUNT = 50  # of its commonest predicates outside the training set's
+    novel.WITHHOLD = []  # names
+    novel.WITHHOLD_EVERY = 0  # if positive, every such one in the order of frequency
+
+    # With RELATION_ON off, the detector classifies by MODEL.RELATION's classifier and loss.
+    cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL = False
+    # For `sgg-d2 classify`.
+    cfg.DATASETS.LONG_TAIL = CfgNode()
+    cfg.DATASETS.LONG_TAIL.NAME = ""  # "cifar10", "cifar100" or "digits"
+    cfg.DATASETS.LONG_TAIL.IMBALANCE = 100.0  # the largest class's size over the smallest's
+
+    cfg.TEST.EVALUATORS = []  # plug-ins, which also score val and test at the end
 
 
 def _add_training(cfg: CfgNode) -> None:

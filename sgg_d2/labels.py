@@ -78,14 +78,20 @@ class ImageLabels:
             self.classes if task == "predcls" else None,
         )
 
+    def select_objects(self, keep: np.ndarray) -> Self:
+        """Keep the objects that an (N,) mask chooses, and the relations among them."""
+        relations = self.relations[keep[self.relations[:, :2]].all(axis=1)]
+        relations[:, :2] = (keep.cumsum() - 1)[relations[:, :2]]
+        return replace(
+            self, boxes=self.boxes[keep], classes=self.classes[keep], relations=relations
+        )
+
     def for_training(self) -> Self:
         """Drop what cannot be learned from: empty boxes, their relations, and self-relations."""
         boxes = self.boxes.clip(0, [self.width, self.height] * 2)
-        keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        pairs = self.relations[:, :2]
-        relations = self.relations[keep[pairs].all(axis=1) & (pairs[:, 0] != pairs[:, 1])]
-        relations[:, :2] = (keep.cumsum() - 1)[relations[:, :2]]
-        return replace(self, boxes=boxes[keep], classes=self.classes[keep], relations=relations)
+        relations = self.relations[self.relations[:, 0] != self.relations[:, 1]]
+        clipped = replace(self, boxes=boxes, relations=relations)
+        return clipped.select_objects((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Read configs and overrides, refusing what would otherwise pass in silence or run code."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,22 +24,30 @@ def default_config() -> CfgNode:
     return cfg
 
 
-def shipped_configs() -> dict[str, Path]:
-    """Return the package's configs by name, such as "small/penet"."""
+def _shipped(pattern: str) -> list[Path]:
     package = Path(__file__).parent
     root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    paths = sorted(root.glob("*/*.yaml"))
-    return {f"{p.parent.name}/{p.stem}": p for p in paths if not p.stem.startswith("base")}
+    return [path for path in sorted(root.glob(pattern)) if not path.stem.startswith("base")]
 
 
-def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
-    """Return a shipped or own config, with `KEY VALUE` overrides applied."""
-    path, shipped = Path(name_or_file), shipped_configs()
-    if not path.is_file():
-        if str(name_or_file) not in shipped:
-            raise unknown_name("config file or name", str(name_or_file), shipped)
-        path = shipped[str(name_or_file)]
-    cfg = default_config()
+def shipped_configs() -> dict[str, Path]:
+    """Return the package's configs by name, such as "small/penet"."""
+    paths = [path for path in _shipped("*/*.yaml") if path.parent.name != "options"]
+    return {f"{path.parent.name}/{path.stem}": path for path in paths}
+
+
+def shipped_options() -> dict[str, Path]:
+    """Return the partial configs that can follow a name, as in "small/penet+focal"."""
+    return {path.stem: path for path in _shipped("options/*.yaml")}
+
+
+def _find(name: str, shipped: dict[str, Path], kind: str) -> Path:
+    if not Path(name).is_file() and name not in shipped:
+        raise unknown_name(kind, name, shipped)
+    return Path(name) if Path(name).is_file() else shipped[name]
+
+
+def _merge_file(cfg: CfgNode, path: Path) -> None:
     try:
         merge_settings(cfg, _ConfigFile.load_yaml_with_base(str(path), allow_unsafe=False))
     except (
@@ -50,6 +59,19 @@ def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgN
         RecursionError,
     ) as error:
         raise InputError(f"{path}: not a usable config: {error}") from None
+
+
+def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    """Return a shipped or own config, with any "+option"s and `KEY VALUE` overrides applied."""
+    name, options = str(name_or_file), list[str]()
+    while "+" in name and not Path(name).is_file():
+        name, _, option = name.rpartition("+")
+        options.insert(0, option)
+    cfg = default_config()
+    _merge_file(cfg, _find(name, shipped_configs(), "config file or name"))
+    for option in options:
+        _merge_file(cfg, path := _find(option, shipped_options(), "option"))
+        cfg.OUTPUT_DIR += f"+{path.stem}"
 
     if len(overrides) % 2:
         raise InputError(f"overrides are KEY VALUE pairs, but {overrides[-1]!r} has no partner.")
@@ -66,6 +88,9 @@ def merge_settings(node: CfgNode, settings: dict[str, Any], prefix: str = "") ->
         raise InputError(f"{prefix or 'the file'} holds keys, and can't be {settings!r}.")
     for key, value in settings.items():
         name = f"{prefix}.{key}".lstrip(".")
+        if node.is_new_allowed():
+            node[str(key).upper()] = CfgNode._decode_cfg_value(value)
+            continue
         if key not in node:
             raise unknown_name(f"key under {prefix or 'the config'}:", key, node)
         default = node[key]
@@ -74,6 +99,9 @@ def merge_settings(node: CfgNode, settings: dict[str, Any], prefix: str = "") ->
             continue
         if not isinstance(default, str):
             value = CfgNode._decode_cfg_value(value)
+            if isinstance(default, list | tuple) and isinstance(value, str):
+                with suppress(yaml.YAMLError):
+                    value = yaml.safe_load(value)  # names without quotes, as in [bp, fip]
             if isinstance(default, float) and type(value) is int:
                 value = float(value)
             elif isinstance(default, bool) and value in ("true", "false"):

@@ -48,6 +48,21 @@ def tiny_clip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """The folder of a one-layer BERT with random weights."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("bert")
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] . x man horse on in front of riding above next to ball"
+    vocabulary = {word: index for index, word in enumerate(words.split())}
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = BertConfig(vocab_size=len(vocabulary), hidden_size=16, initializer_range=0.5, **sizes)
+    BertModel(config).save_pretrained(folder)
+    BertTokenizer(vocabulary).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def tiny(tiny_clip):
     """Overrides that shrink demo/shapes to a second of training."""
     return [*TINY, "MODEL.TEXT_ENCODER.NAME", tiny_clip]
@@ -64,8 +79,8 @@ def data(tmp_path_factory):
 def train(data, tiny):
     """Run `sgg-d2 train` with tiny settings, and return its exit status."""
 
-    def run(output, *arguments, data=data):
-        flags = ["--data", str(data), "--output", str(output), "--config", "demo/shapes"]
+    def run(output, *arguments, data=data, options=""):
+        flags = ["--data", str(data), "--output", str(output), "--config", f"demo/shapes{options}"]
         own_flags = [a for a in arguments if a.startswith("--")]
         overrides = [a for a in arguments if not a.startswith("--")]
         return main(["train", *flags, *own_flags, *tiny, *overrides])

@@ -1,6 +1,7 @@
 """Whole models at tiny widths."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -12,11 +13,14 @@ from helpers import image_labels
 from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint import load_bundle, save_bundle
 from sgg_d2.data.mapper import TrainMapper, View, image_input
+from sgg_d2.engine.checks import check_settings
+from sgg_d2.engine.combinations import check_combination
 from sgg_d2.engine.resolve import resolve
 from sgg_d2.errors import InputError
+from sgg_d2.experiments.classification import ImageClassifier
 from sgg_d2.labels import TASKS
 from sgg_d2.modeling import CLASSIFIERS, CONTEXTS, EMBEDDINGS, Priors, initialize
-from sgg_d2.settings import load_config, shipped_configs
+from sgg_d2.settings import load_config, shipped_configs, shipped_options
 from sgg_d2.text.language import Language
 
 # An untrained detector then keeps the annotated boxes that training adds to its proposals.
@@ -41,18 +45,18 @@ COMBINATIONS = [
 
 
 @pytest.fixture
-def build(data, tiny):
-    def make(task, context="motifs", embedding="gated", classifier="linear", **keys):
-        names = {
-            "CONTEXT.NAME": context,
-            "EMBEDDING.NAME": embedding,
-            "CLASSIFIER.NAME": classifier,
-        }
-        overrides = [
-            x for k, v in (names | {"TASK": task}).items() for x in (f"MODEL.RELATION.{k}", v)
-        ]
+def build(data, tiny, tiny_bert, tmp_path):
+    def make(
+        task, context="motifs", embedding="gated", classifier="linear", options="", more=(), **keys
+    ):
+        """`options` follow the parts, and `more` overrides follow them."""
+        names = {"CONTEXT": context, "EMBEDDING": embedding, "CLASSIFIER": classifier}
+        parts = tmp_path / "parts.yaml"
+        chosen = {part: {"NAME": name} for part, name in names.items()}
+        parts.write_text(json.dumps({"MODEL": {"RELATION": chosen | {"TASK": task}}}))
+        overrides = [*tiny, *FEW_PROPOSALS, "MODEL.BERT.NAME", tiny_bert, *more]
         cfg = load_config(
-            "demo/shapes", [*tiny, *FEW_PROPOSALS, *overrides, "DATASETS.FOLDER", str(data)]
+            f"demo/shapes+{parts}{options}", [*overrides, "DATASETS.FOLDER", str(data)]
         )
         cfg, vocabulary = resolve(cfg, None)
         cfg.defrost()
@@ -91,7 +95,91 @@ def assert_same_graph(first, second):
     ids="-".join,
 )
 def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
-    model, cfg, vocabulary = build(*parts)
+    check_life_cycle(*build(*parts), tmp_path)
+
+
+RELATION, PENET = "MODEL.RELATION.", ("none", "penet", "prototypes")
+DEBIASING = {
+    **{name: (f"+{name}", []) for name in ("reweighting", "focal", "eql_v1", "eql_v2", "gcl")},
+    "background": ("", [f"{RELATION}BACKGROUND_KEEP", "0.25"]),
+    "foreground": ("", [f"{RELATION}FOREGROUND_REPEAT", "2"]),
+}
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("method", DEBIASING)
+def test_every_debiasing_method_works_with_hp(build, method, task, tmp_path):
+    """The contexts take turns. The methods that act on the data are in test_experiments.py."""
+    contexts = list(CONTEXTS.classes)
+    context = contexts[(list(DEBIASING).index(method) + 2 * TASKS.index(task)) % len(contexts)]
+    check_life_cycle(*build(task, context, "gated", "hp", *DEBIASING[method]), tmp_path)
+
+
+@pytest.mark.parametrize("classifier", [name for name in CLASSIFIERS.classes if name != "hp"])
+@pytest.mark.parametrize("options", ["+gcl+reweighting", "+eql_v2"])
+def test_debiasing_works_with_every_other_classifier(build, classifier, options, tmp_path):
+    more = [f"{RELATION}FREQUENCY_BIAS", "False"]
+    check_life_cycle(*build("predcls", "motifs", "gated", classifier, options, more), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("sgdet", "+dtp"),
+        ("predcls", "+dtp+bert"),
+        ("sgcls", "+edtp+eq16"),
+        ("predcls", "+rp+visual_only+hp_i"),
+        ("sgdet", "+unified+mgip+gcl+late_spatial"),
+        ("sgcls", "+bert+gpsnet"),
+    ],
+)
+def test_hps_variants(build, task, options, tmp_path):
+    check_life_cycle(*build(task, classifier="hp", options=options), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        *(f"EMBEDDING.PENET.FUSION {name}" for name in ("sum", "difference", "product", "concat")),
+        "CLASSIFIER.PROTOTYPES.LOSSES [e_sim,r_sim]",
+        "CLASSIFIER.LINEAR.PROJECTED True MODEL.RELATION.CLASSIFIER.NAME linear",
+        "CLASSIFIER.PROTOTYPES.K1 1 MODEL.WORD_VECTORS.SOURCE bert",
+        "CLASSIFIER.PROTOTYPES.K2 9 MODEL.WORD_VECTORS.SOURCE clip MODEL.WORD_VECTORS.CENTRE False",
+    ],
+)
+def test_penets_ablations(build, more, tmp_path):
+    check_life_cycle(*build("predcls", *PENET, more=(RELATION + more).split()), tmp_path)
+
+
+def test_penet_without_instance_content_sees_only_the_classes(build):
+    more = [f"{RELATION}EMBEDDING.PENET.INSTANCE_CONTENT", "False"]
+    model, inputs = build("predcls", *PENET, more=more)[0], inference_inputs("predcls")[0]
+    assert sum(model(training_inputs()).values()).isfinite()
+    graph = model.eval()([inputs])[0]["scene_graph"]
+    scores = dict(zip(map(tuple, graph.pairs.tolist()), graph.predicate_scores, strict=True))
+    torch.testing.assert_close(scores[0, 1], scores[4, 1])  # objects 0 and 4 are of one class
+    assert not torch.allclose(scores[0, 1], scores[2, 1])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_second_encoder_feeds_the_relation_head_its_own_normalised_pixels(build, task, tmp_path):
+    more = [f"{RELATION}ENCODER.NAME", "test_resnet", f"{RELATION}ENCODER.PRETRAINED", "False"]
+    model, cfg, vocabulary = build(
+        task, options="+clip_visual", more=[*more, "INPUT.FORMAT", "BGR"]
+    )
+    check_life_cycle(model, cfg, vocabulary, tmp_path)
+
+    network, rgb = model.relation_encoder.network, torch.from_numpy(PIXELS[:1]) / 255
+    mean, std = (torch.tensor(network.body.pretrained_cfg[key]) for key in ("mean", "std"))
+    inputs = image_input(PIXELS[0], View(64, 64, "BGR"), *IMAGES[0].given(task))
+    features = model.perceive([inputs])[0]
+    expected = network(((rgb - mean) / std).permute(0, 3, 1, 2))["res5"]
+    torch.testing.assert_close(features["encoder5"], expected, atol=1e-4, rtol=1e-4)
+    assert ("res3" in features) == (task != "predcls")
+
+
+def check_life_cycle(model, cfg, vocabulary, tmp_path):
+    """Train on full, lone and empty images, save, reload and predict."""
     batch = training_inputs()
     for precision, images in [
         ("bf16", batch),
@@ -111,7 +199,7 @@ def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
     save_bundle(tmp_path / "model", model, cfg, vocabulary)
     loaded = load_bundle(tmp_path / "model", "cpu")[0]
     loaded.relation_head.pairs_per_chunk = 3
-    inputs = inference_inputs(parts[0])
+    inputs = inference_inputs(model.task)
     model.precision = "bf16"
     assert all(x["scene_graph"].scores.isfinite().all() for x in model.eval()(inputs))
     model.precision = "fp32"
@@ -172,15 +260,19 @@ def test_a_model_refuses_a_task_that_it_never_trained(build):
         build("predcls")[0].eval()(inference_inputs("sgcls"))
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize(
+    "name", [*shipped_configs(), *(f"VG/hp_motifs+{option}" for option in shipped_options())]
+)
 def test_every_shipped_config_builds(name):
-    cfg = load_config(name, ["MODEL.RELATION.TASK", "sgdet", "MODEL.DEVICE", "meta"])
+    cfg = load_config(name, ["MODEL.RELATION.TASK", "sgdet", "MODEL.DEVICE", "cpu"])
+    check_settings(cfg)
+    check_combination(cfg, over_objects=name.startswith("longtail"))
+    cfg.MODEL.DEVICE = "meta"
     with torch.device("meta"):
-        model = build_model(cfg)
-    if cfg.MODEL.RELATION_ON:
-        expected = CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
-        assert type(model.relation_head.classifier) is expected
-    assert model.roi_heads.box_predictor.num_classes == cfg.MODEL.ROI_HEADS.NUM_CLASSES
+        model = ImageClassifier(cfg) if name.startswith("longtail") else build_model(cfg)
+    expected = CLASSIFIERS.classes[cfg.MODEL.RELATION.CLASSIFIER.NAME]
+    has_one = cfg.MODEL.RELATION_ON or cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL
+    assert any(type(module) is expected for module in model.modules()) == has_one
 
 
 def test_tde_is_the_difference_that_the_objects_make(build):

@@ -216,7 +216,7 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         (["SOLVER.MAX_ITER"], "no partner"),
         (
             ["MODEL.RELATION.CONTEXT.NAME", "motif"],
-            "Valid names: motifs, none, transformer, vctree",
+            "Valid names: gpsnet, motifs, none, sha, transformer, vctree",
         ),
         (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
         (["MODEL.WEIGHTS", "absent.pth"], "no such file"),

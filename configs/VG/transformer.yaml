@@ -1,9 +1,2 @@
-_BASE_: motifs.yaml
-MODEL:
-  RELATION:
-    CONTEXT:
-      NAME: transformer
-    EMBEDDING:
-      GATED:
-        SHORTCUT: true
+_BASE_: [motifs.yaml, ../options/transformer.yaml]
 OUTPUT_DIR: output/VG/transformer

@@ -1,9 +1,2 @@
-_BASE_: motifs.yaml
-MODEL:
-  RELATION:
-    CONTEXT:
-      NAME: vctree
-    EMBEDDING:
-      GATED:
-        RELU: true
+_BASE_: [motifs.yaml, ../options/vctree.yaml]
 OUTPUT_DIR: output/VG/vctree

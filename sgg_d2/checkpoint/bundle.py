@@ -13,13 +13,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, load_weights
+from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, load_weights, migrated
 from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.modeling.heads import HierarchicalPrompts
 from sgg_d2.settings import default_config, merge_settings
+from sgg_d2.text.language import load_saved_encoder
 
 MANIFEST, CONFIG, WEIGHTS = "bundle.json", "config.yaml", "model.safetensors"
+TEXT_ENCODER = "text_encoder"  # a folder, only for prompts that are encoded pair by pair
 
 
 def model_settings(cfg: CfgNode) -> dict[str, Any]:
@@ -28,8 +31,15 @@ def model_settings(cfg: CfgNode) -> dict[str, Any]:
     model = settings["MODEL"]
     del model["WEIGHTS"], model["DEVICE"], settings["TEST"]["ZERO_SHOT_FILE"]
     del model["TEXT_ENCODER"]["WEIGHTS"], model["WORD_VECTORS"]["GLOVE_FILE"]
-    model["TEXT_ENCODER"]["NAME"] = Path(cfg.MODEL.TEXT_ENCODER.NAME).name
+    for encoder in (model["TEXT_ENCODER"], model["BERT"]):
+        encoder["NAME"] = Path(encoder["NAME"]).name
     return settings
+
+
+def text_readers(model: nn.Module) -> list[HierarchicalPrompts]:
+    """Return the parts that need their text encoder to predict."""
+    prompts = [module for module in model.modules() if isinstance(module, HierarchicalPrompts)]
+    return [module for module in prompts if module.predicts_with_text]
 
 
 def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabulary) -> None:
@@ -37,9 +47,12 @@ def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabu
     manifest = {"format_version": FORMAT_VERSION, **vocabulary.to_dict()}
 
     partial, earlier = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "earlier"))
-    partial.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     (partial / WEIGHTS).write_bytes(save(tensors))
+    for reader in text_readers(model):
+        reader.prompts.encoder.save(partial / TEXT_ENCODER)
     (partial / CONFIG).write_text(yaml.safe_dump(model_settings(cfg)), encoding="utf-8")
     (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     if folder.exists():
@@ -62,7 +75,7 @@ def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
         check_version(manifest.get("format_version"), path)
         vocabulary = msgspec.convert(manifest, Vocabulary)
         merge_settings(cfg, yaml.safe_load((path := folder / CONFIG).read_bytes()))
-        state = load_file(path := folder / WEIGHTS)
+        state = migrated(load_file(path := folder / WEIGHTS), manifest["format_version"])
     except (ValueError, yaml.YAMLError, SafetensorError) as error:
         if str(path) in str(error):
             raise
@@ -83,4 +96,6 @@ def load_bundle(
     cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
     model = build_model(cfg).eval()
     load_weights(model, state, folder)
+    for reader in text_readers(model):
+        reader.read_with(load_saved_encoder(folder / TEXT_ENCODER, cfg.MODEL.DEVICE), vocabulary)
     return model, cfg, vocabulary

@@ -16,6 +16,7 @@ from sgg_d2.checkpoint.weights import (
     has_relation_head,
     load_detector,
     load_weights,
+    migrated,
 )
 from sgg_d2.checkpoint.zoo import read_zoo_file
 from sgg_d2.errors import InputError
@@ -75,8 +76,8 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
                 f"{path.stat().st_size} bytes and starts with {file.read(40)!r}. "
                 "Download or copy it again."
             ) from None
-    check_version(content.get("format_version", FORMAT_VERSION), path)
-    return content
+    check_version(version := content.get("format_version", FORMAT_VERSION), path)
+    return content | {"model": migrated(content["model"], version)}
 
 
 class SceneGraphCheckpointer(DetectionCheckpointer):

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 
 from sgg_d2.errors import InputError, abridged
 
-FORMAT_VERSION = 1  # of bundles and of training checkpoints
+FORMAT_VERSION = 2  # of bundles and of training checkpoints
 
 RELATION_HEAD = "roi_heads.relation_head."
+_ENCODER = "relation_encoder."
 _TRUNK = "backbone.bottom_up."
 _BOX_HEAD = "roi_heads.box_head."
 # The relation head's two trainable copies of the detector's FC layers.
@@ -25,12 +26,19 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
+def migrated(state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
+    """Bring an earlier format's tensors up to date. Settings that it lacks take their defaults."""
+    if version < 2:  # HP's tail flags, which training now takes from the data
+        state.pop(f"{RELATION_HEAD}classifier.is_tail", None)
+    return state
+
+
 def has_relation_head(state: dict[str, Tensor]) -> bool:
     return any(key.startswith(RELATION_HEAD) for key in state)
 
 
 def has_detector(state: dict[str, Tensor]) -> bool:
-    return "roi_heads.box_predictor.cls_score.weight" in state
+    return "roi_heads.box_predictor.bbox_pred.weight" in state
 
 
 def load_weights(
@@ -55,10 +63,11 @@ def load_weights(
 
 def load_detector(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:
     """Load a detector under a fresh relation head, whose FC layers start as its if they fit."""
-    fresh = {k: v for k, v in model.state_dict().items() if k.startswith(RELATION_HEAD)}
+    fresh = {k: v for k, v in model.state_dict().items() if k.startswith((RELATION_HEAD, _ENCODER))}
     layers = {k.removeprefix(_BOX_HEAD): v for k, v in state.items() if k.startswith(_BOX_HEAD)}
     copies = {prefix + key: value for prefix in _BOX_HEAD_COPIES for key, value in layers.items()}
-    if all(key in fresh and fresh[key].shape == value.shape for key, value in copies.items()):
+    fit = all(key in fresh and fresh[key].shape == value.shape for key, value in copies.items())
+    if fit and not any(key.startswith(_ENCODER) for key in fresh):  # they never saw its maps
         fresh |= copies
     if not fresh and all(key.startswith(_TRUNK) for key in state):
         # An ImageNet network, to start a detector from. Caffe2's have their statistics folded in.

@@ -5,7 +5,20 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from sgg_d2.cli import check_data, convert, demo, evaluate, predict, train
+from sgg_d2.cli import (
+    cacao,
+    check_data,
+    classify,
+    compare,
+    convert,
+    demo,
+    evaluate,
+    plot,
+    predict,
+    spread,
+    train,
+    tune,
+)
 from sgg_d2.errors import exit_status
 
 COMMANDS = {
@@ -14,7 +27,13 @@ COMMANDS = {
     "train": train,
     "predict": predict,
     "evaluate": evaluate,
+    "plot": plot,
+    "compare": compare,
     "convert": convert,
+    "tune": tune,
+    "spread": spread,
+    "classify": classify,
+    "cacao": cacao,
 }
 
 

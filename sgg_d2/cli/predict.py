@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sgg_d2.cli.arguments import add_plugins, add_precision
 from sgg_d2.errors import InputError, require_detectron2, unknown_name
 from sgg_d2.formats.predictions import keep_finished, open_lines, write_record
 from sgg_d2.formats.sources import Source, annotated_sources, photo_sources
@@ -27,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--task", choices=TASKS, help="default: the bundle's")
     add("--top-k", type=_top_k, default=100, metavar="N|all", help="relations kept (default: 100)")
     add("--scores", action="store_true", help="add each pair's whole predicate distribution")
-    add("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    add_precision(parser)
+    add_plugins(parser)
     add("--draw", type=Path, metavar="DIR", help="also draw each graph, as DIR/FILE_NAME.png")
     existing = parser.add_mutually_exclusive_group().add_argument
     existing("--resume", action="store_true", help="skip the photos that the output already has")
@@ -49,7 +51,9 @@ def run(args: Namespace) -> int:
     from tqdm import tqdm
 
     from sgg_d2.engine.predictor import SceneGraphPredictor
+    from sgg_d2.registry import load_plugins
 
+    load_plugins(args.plugin)
     predictor = SceneGraphPredictor(args.model, precision=args.precision, top_k=args.top_k)
     sources = _sources(args, predictor)
     if args.draw and not (args.resume or args.overwrite):

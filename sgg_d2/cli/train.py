@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from sgg_d2.cli.arguments import add_plugins
 from sgg_d2.errors import require_detectron2
 from sgg_d2.labels import TASKS
 
@@ -18,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--task", choices=TASKS, help="default: the config's; sgdet trains a detector first")
     add("--resume", action="store_true", help="continue the run in RUN")
     add("--num-gpus", type=int, default=1, help="processes; with MODEL.DEVICE cpu, CPU processes")
+    add_plugins(parser)
     add("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
 
 
@@ -32,4 +34,9 @@ def run(args: Namespace) -> None:
     cfg = load_config(config, args.opts)
     cfg.DATASETS.FOLDER, cfg.OUTPUT_DIR = str(args.data), str(args.output)
     cfg.MODEL.RELATION.TASK = args.task or cfg.MODEL.RELATION.TASK
-    launch(partial(train, cfg, resume=args.resume), cfg.MODEL.DEVICE, args.num_gpus)
+    launch(
+        partial(train, cfg, resume=args.resume),
+        cfg.MODEL.DEVICE,
+        args.num_gpus,
+        plugins=args.plugin,
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from sgg_d2.cli.arguments import add_plugins
 from sgg_d2.errors import InputError, exit_status, require_detectron2
 
 
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--num-machines", type=int, default=1)
     parser.add_argument("--machine-rank", type=int, default=0)
     parser.add_argument("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
+    add_plugins(parser)
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
     return exit_status(partial(run, parser.parse_intermixed_args(argv)))
 
@@ -37,6 +39,5 @@ def run(args: argparse.Namespace) -> None:
         if not (weights := (last or named) if prefer_last else (named or last)):
             raise InputError(f"{cfg.OUTPUT_DIR} has no checkpoint to evaluate. Set MODEL.WEIGHTS.")
         job = partial(evaluate, cfg, Path(weights), args.opts[::2])
-    launch(
-        job, cfg.MODEL.DEVICE, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url
-    )
+    machines = args.num_machines, args.machine_rank, args.dist_url
+    launch(job, cfg.MODEL.DEVICE, args.num_gpus, *machines, plugins=args.plugin)

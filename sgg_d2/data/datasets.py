@@ -11,7 +11,7 @@ from sgg_d2.catalog import to_record
 from sgg_d2.formats.annotations import Annotations
 from sgg_d2.formats.benchmarks import BENCHMARKS
 from sgg_d2.formats.folder import DatasetFolder, read_folder, with_photos
-from sgg_d2.labels import Vocabulary
+from sgg_d2.labels import ImageLabels, Vocabulary
 
 
 def register_folder(
@@ -27,27 +27,39 @@ def register_folder(
     vocabulary = vocabulary or folder.vocabulary
     names = {split: f"{name}_{split}" for split in folder.splits}
     for split, annotations in folder.splits.items():
-        load = partial(_records, annotations.reindexed(vocabulary), folder.image_root)
-        for catalog in (DatasetCatalog, MetadataCatalog):
-            if names[split] in catalog:
-                catalog.remove(names[split])
-        DatasetCatalog.register(names[split], load)
-        _describe(name, split, vocabulary, annotations)
+        images = annotations.reindexed(vocabulary).images
+        metadata = _metadata(name, split, annotations)
+        register_images(names[split], images, vocabulary, folder.image_root, **metadata)
     return names
 
 
-def _describe(name: str, split: str, vocabulary: Vocabulary, annotations: Annotations) -> None:
-    MetadataCatalog.get(f"{name}_{split}").set(
-        thing_classes=list(vocabulary.objects),
-        predicate_classes=list(vocabulary.predicates),
-        listed_predicates=list(annotations.vocabulary.predicates),
-        split=split,
-        train_datasets=[f"{name}_train"],
-    )
+def register_images(
+    name: str,
+    images: list[ImageLabels],
+    vocabulary: Vocabulary,
+    image_root: Path = Path(),
+    **metadata: Any,
+) -> None:
+    """Register a dataset, replacing any of that name."""
+    for catalog in (DatasetCatalog, MetadataCatalog):
+        if name in catalog:
+            catalog.remove(name)
+    DatasetCatalog.register(name, partial(_records, images, image_root))
+    _describe(name, vocabulary, **metadata)
 
 
-def _records(annotations: Annotations, image_root: Path) -> list[dict[str, Any]]:
-    return [to_record(image, image_root) for image in annotations.images]
+def _describe(name: str, vocabulary: Vocabulary, **metadata: Any) -> None:
+    objects, predicates = vocabulary.to_dict().values()
+    MetadataCatalog.get(name).set(thing_classes=objects, predicate_classes=predicates, **metadata)
+
+
+def _metadata(name: str, split: str, annotations: Annotations) -> dict[str, Any]:
+    listed = list(annotations.vocabulary.predicates)
+    return {"listed_predicates": listed, "split": split, "train_datasets": [f"{name}_train"]}
+
+
+def _records(images: list[ImageLabels], image_root: Path) -> list[dict[str, Any]]:
+    return [to_record(image, image_root) for image in images]
 
 
 @cache
@@ -59,8 +71,8 @@ def _load_benchmark(name: str, split: str) -> list[dict[str, Any]]:
     root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"), BENCHMARKS[name].folder)
     folder = _read_benchmark(name, root.expanduser())
     for each, annotations in folder.splits.items():
-        _describe(name, each, folder.vocabulary, annotations)
-    return _records(folder.splits[split], folder.image_root)
+        _describe(f"{name}_{each}", folder.vocabulary, **_metadata(name, each, annotations))
+    return _records(folder.splits[split].images, folder.image_root)
 
 
 def register_benchmarks() -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
+from math import inf
 from operator import getitem
 from typing import Any
 
@@ -11,6 +12,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY
 
 from sgg_d2.errors import InputError, abridged, unknown_name
+from sgg_d2.evaluation import EVALUATORS
+from sgg_d2.settings import default_config
 
 # Of detectron2's options, what the trainer implements. Crops and vertical flips are left out
 # because they change what relations mean.
@@ -20,11 +23,17 @@ _CHOICES: dict[str, list[Any]] = {
     "MODEL.LOAD_PROPOSALS": [False],
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ["ROIAlign", "ROIAlignV2"],
     "MODEL.RELATION.RELATION_NMS": ["none", "released", "standard"],
+    "MODEL.RELATION.SPATIAL.FUSION": ["after", "before"],
+    "MODEL.RELATION.CLASSIFIER.HP.LANGUAGE": ["bert", "clip"],
+    "MODEL.RELATION.CLASSIFIER.HP.BP_FORMAT": ["ctp", "dtp", "edtp", "rp"],
+    "MODEL.RELATION.CLASSIFIER.HP.IP_FORMAT": ["ctp", "rp"],
+    "MODEL.RELATION.CLASSIFIER.HP.CONTRAST": ["classes", "samples"],
+    "MODEL.WORD_VECTORS.SOURCE": ["bert", "clip", "glove", "random"],
     "INPUT.FORMAT": ["BGR", "RGB"],
     "INPUT.CROP.ENABLED": [False],
     "INPUT.RANDOM_FLIP": ["none", "horizontal"],
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ["choice", "range"],
-    "DATALOADER.SAMPLER_TRAIN": ["TrainingSampler"],
+    "DATALOADER.SAMPLER_TRAIN": ["BilevelSampler", "TrainingSampler"],
     "SOLVER.LR_SCHEDULER_NAME": ["WarmupCosineLR", "WarmupMultiStepLR"],
     "SOLVER.WARMUP_METHOD": ["constant", "linear"],
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ["full_model", "norm", "value"],
@@ -34,6 +43,10 @@ _CHOICES: dict[str, list[Any]] = {
     "TEST.AUG.ENABLED": [False],
 }
 _POSITIVE = (
+    "DATASETS.NOVEL.COUNT",
+    "MODEL.RELATION.CLASSIFIER.PROTOTYPES.K1",
+    "MODEL.RELATION.CLASSIFIER.PROTOTYPES.K2",
+    "MODEL.RELATION.FOREGROUND_REPEAT",
     "MODEL.RELATION.FC_DIM",
     "MODEL.RELATION.PAIRS_PER_CHUNK",
     "MODEL.RELATION.PAIRS_PER_IMAGE",
@@ -45,9 +58,23 @@ _POSITIVE = (
     "SOLVER.DETECTOR.IMS_PER_BATCH",
     "TEST.DETECTIONS_PER_IMAGE",
 )
+_RANGES = {
+    "DATALOADER.BILEVEL.DROP_RATE": (0, inf),
+    "DATALOADER.BILEVEL.THRESHOLD": (0, 1),
+    "DATASETS.LONG_TAIL.IMBALANCE": (1, inf),
+    "DATASETS.NOVEL.WITHHOLD_EVERY": (0, inf),
+    "DATASETS.SHOTS": (0, inf),
+    "MODEL.RELATION.BACKGROUND_KEEP": (0, 1),
+    "MODEL.RELATION.HEAD_FRACTION": (0, 1),
+    "MODEL.RELATION.LOSS.EQL_V1.THRESHOLD": (0, 1),
+    "MODEL.RELATION.LOSS.FOCAL.ALPHA": (0, 1),
+    "MODEL.RELATION.LOSS.FOCAL.GAMMA": (0, inf),
+    "MODEL.RELATION.LOSS.REWEIGHTED.BETA": (0, 1 - 1e-12),
+}
 # What may differ between training and later use: places, and test-time sizes and thresholds.
 _FREE = re.compile(
-    r"DEVICE|\.WEIGHTS|FILE|TEXT_ENCODER.NAME|_TEST|CHUNK|LATE_NMS|HEAD_FRACTION|HAS_DETECTOR"
+    r"DEVICE|\.WEIGHTS|FILE|(TEXT_ENCODER|BERT).NAME|_TEST|CHUNK|LATE_NMS|\.HEAD_(FRACTION|COUNT)"
+    r"|HAS_DETECTOR"
 )
 # Test-time choices that make it another method, and so change only on request.
 _ON_REQUEST = re.compile(r"ALPHAS|RELATION_NMS|TDE")
@@ -61,6 +88,14 @@ def check_settings(cfg: CfgNode) -> None:
     for key in _POSITIVE:
         if (value := reduce(getitem, key.split("."), cfg)) <= 0:
             raise InputError(f"{key} must be positive, not {value}.")
+    for key, (least, most) in _RANGES.items():
+        if not least <= (value := reduce(getitem, key.split("."), cfg)) <= most:
+            raise InputError(f"{key} must be between {least} and {most}, not {value}.")
+    groups = cfg.MODEL.RELATION.GCL.GROUPS
+    if not groups or not all(isinstance(size, int) and size > 0 for size in groups):
+        raise InputError(f"MODEL.RELATION.GCL.GROUPS must be positive sizes, not {groups}.")
+    for name in cfg.TEST.EVALUATORS:
+        EVALUATORS.get(name, "entry of TEST.EVALUATORS")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if cfg.MODEL.DEVICE not in (devices := ["cpu", "cuda", *gpus] if gpus else ["cpu"]):
         raise InputError(
@@ -72,10 +107,12 @@ def check_same_model(
     cfg: CfgNode, saved: Mapping[str, Any], source: object, requested: Collection[str] = ()
 ) -> None:
     """Refuse a config that would give other meaning to weights trained under `saved` settings."""
-    ours = dict(_leaves(cfg))
+    ours, theirs = dict(_leaves(cfg)), dict(_leaves(saved))
+    if theirs:  # settings that are younger than the weights had their defaults
+        theirs = {k: v for k, v in _leaves(default_config()) if k.startswith("MODEL.")} | theirs
     differences = [
         f"{key} {value!r} (now {ours[key]!r})"
-        for key, value in _leaves(saved)
+        for key, value in theirs.items()
         if key.startswith(("MODEL.", "INPUT.FORMAT", "SOLVER.OPTIMIZER"))
         and not _FREE.search(key)
         and not (_ON_REQUEST.search(key) and key in requested)

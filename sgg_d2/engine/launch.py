@@ -2,7 +2,8 @@
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from detectron2.utils import comm
 from torch.multiprocessing.spawn import ProcessExitedException, spawn
 
 from sgg_d2.errors import InputError, exit_status
+from sgg_d2.registry import load_plugins
 
 
 def launch(
@@ -21,8 +23,10 @@ def launch(
     num_machines: int = 1,
     machine_rank: int = 0,
     dist_url: str = "auto",
+    plugins: Sequence[Path] = (),
 ) -> None:
     """Run `job` in `num_processes` on each machine. An error in one ends them all."""
+    job = partial(_after_plugins, plugins, job)
     if num_processes * num_machines <= 1:
         job()
         return
@@ -41,6 +45,11 @@ def launch(
                 spawn(_cpu_worker, (job, num_processes, url), num_processes)
     except ProcessExitedException as error:  # the worker has said why
         sys.exit(error.exit_code if error.exit_code > 0 else 1)
+
+
+def _after_plugins(plugins: Sequence[Path], job: Callable[[], object]) -> object:
+    load_plugins(plugins)
+    return job()
 
 
 def _worker(job: Callable[[], object]) -> None:

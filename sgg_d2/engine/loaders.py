@@ -1,10 +1,10 @@
 """Data loaders for training and evaluation."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import (
     DatasetCatalog,
@@ -12,22 +12,45 @@ from detectron2.data import (
     build_detection_train_loader,
 )
 from detectron2.data.common import DatasetFromList, MapDataset
+from detectron2.data.samplers import RepeatFactorTrainingSampler
+from detectron2.utils import comm
 
+from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint.weights import RELATION_HEAD
+from sgg_d2.config import as_keywords
 from sgg_d2.data.cache import CachedDataset
 from sgg_d2.data.mapper import TestMapper, TrainMapper, View
+from sgg_d2.data.resampling import BilevelResampling, few_shot
 from sgg_d2.errors import InputError
+from sgg_d2.formats.extra_relations import with_extra_relations
 from sgg_d2.labels import ImageLabels
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.roi_heads import uses_box_head
 from sgg_d2.precision import use_bf16
+from sgg_d2.statistics import TrainingStatistics
 
 RUN_CACHE = ".feature-cache"  # in OUTPUT_DIR, unless DATALOADER.CACHE.DIR names a lasting one
 
 
-def training_images(cfg: CfgNode, images: Iterable[ImageLabels]) -> list[ImageLabels]:
+def _shared_seed(cfg: CfgNode) -> int:
+    return cfg.SEED if cfg.SEED >= 0 else comm.shared_random_seed()
+
+
+def training_statistics(cfg: CfgNode) -> TrainingStatistics:
+    """Return the annotations that a model counts: all, or with `DATASETS.SHOTS` a few."""
+    whole = statistics_of(cfg.DATASETS.TRAIN)
+    if not cfg.DATASETS.SHOTS:
+        return whole
+    rarest_first = whole.predicates.ranked[::-1]
+    images = few_shot(whole.images, rarest_first, cfg.DATASETS.SHOTS, _shared_seed(cfg))
+    return TrainingStatistics(images, whole.vocabulary)
+
+
+def training_images(cfg: CfgNode, statistics: TrainingStatistics) -> list[ImageLabels]:
     """Return the images that have something to teach: relations, or for a detector, boxes."""
-    kind = "relations" if cfg.MODEL.RELATION_ON else "boxes"
+    kind, images = "relations" if cfg.MODEL.RELATION_ON else "boxes", statistics.images
+    if extra := cfg.DATASETS.EXTRA_RELATIONS:
+        images = with_extra_relations(images, statistics.vocabulary, Path(extra))
     cleaned = [image.for_training() for image in images]
     useful = [image for image in cleaned if len(getattr(image, kind))]
     if not useful:
@@ -46,9 +69,16 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
         root = Path(cfg.DATALOADER.CACHE.DIR or Path(cfg.OUTPUT_DIR, RUN_CACHE))
         dataset = CachedDataset(images, mapper, root, _frozen_key(cfg, model))
         dataset.fill(model.frozen_outputs)
+    resampling = sampler = None
+    if cfg.DATALOADER.SAMPLER_TRAIN == "BilevelSampler":
+        size, options = cfg.MODEL.RELATION.NUM_PREDICATES + 1, as_keywords(cfg.DATALOADER.BILEVEL)
+        resampling = BilevelResampling.of(images, size, _shared_seed(cfg), **options)
+        repeats = [resampling.image_repeats(image.relations[:, 2]) for image in images]
+        sampler = RepeatFactorTrainingSampler(torch.tensor(repeats))
     return build_detection_train_loader(
         dataset,
-        mapper=None,
+        mapper=resampling,
+        sampler=sampler,
         total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
@@ -66,10 +96,11 @@ def build_test_loader(cfg: CfgNode, dataset_name: str) -> Any:
 def _frozen_key(cfg: CfgNode, model: SceneGraphRCNN) -> str:
     """Hash what the frozen outputs depend on, so that only runs which agree share a cache."""
     relation = cfg.MODEL.RELATION
-    ignored = {"RELATION", "TEXT_ENCODER", "WORD_VECTORS", "WEIGHTS"}
+    ignored = {"RELATION", "TEXT_ENCODER", "BERT", "WORD_VECTORS", "WEIGHTS"}
     settings = [
         {key: value for key, value in cfg.MODEL.items() if key not in ignored},
-        [relation.TASK, relation.IN_FEATURES, uses_box_head(cfg), cfg.TEST.DETECTIONS_PER_IMAGE],
+        [relation.TASK, relation.IN_FEATURES, relation.ENCODER],
+        [uses_box_head(cfg), cfg.TEST.DETECTIONS_PER_IMAGE],
         use_bf16(model.precision, model.device),
     ]
     digest = hashlib.sha256(repr(settings).encode())

@@ -7,15 +7,18 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from sgg_d2.catalog import vocabulary_of
+from sgg_d2.catalog import statistics_of, vocabulary_of
 from sgg_d2.checkpoint.weights import has_detector, has_relation_head
 from sgg_d2.data import register_folder
+from sgg_d2.data.novel import BASE_SUFFIX, has_novel_split, register_novel_splits, withholds
 from sgg_d2.engine.checks import check_settings
+from sgg_d2.engine.combinations import check_combination
 from sgg_d2.errors import InputError
 from sgg_d2.formats.folder import read_folder
 from sgg_d2.formats.triplets import read_triplets
 from sgg_d2.labels import Vocabulary
-from sgg_d2.text.clip import text_encoder_widths
+from sgg_d2.text.bert import bert_width
+from sgg_d2.text.clip import clip_widths
 
 logger = logging.getLogger(__name__)
 
@@ -34,42 +37,25 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     """
     cfg = cfg.clone()
     cfg.defrost()
-    model, datasets = cfg.MODEL, cfg.DATASETS
+    if cfg.DATASETS.LONG_TAIL.NAME:
+        raise InputError("this config classifies whole images. Run it with `sgg-d2 classify`.")
     check_settings(cfg)
-    if datasets.FOLDER:
-        folder = read_folder(Path(datasets.FOLDER))
-        vocabulary = _model_vocabulary(cfg, checkpoint, folder.vocabulary)
-        names = register_folder(folder, "folder", vocabulary)
-        for split in ("train", "val", "test"):
-            has_images = split == "train" or (split in names and folder.splits[split].images)
-            datasets[split.upper()] = (names[split],) if has_images else ()
-    elif datasets.TRAIN:
-        vocabulary = vocabulary_of(datasets.TRAIN[0])
-        if vocabulary != _model_vocabulary(cfg, checkpoint, vocabulary):
-            raise InputError(
-                f"the weights were trained on other classes than {datasets.TRAIN[0]}'s."
-            )
-    else:
-        raise InputError("there is no data. Point DATASETS.FOLDER at a dataset folder.")
-
-    for name in (*datasets.VAL, *datasets.TEST):  # found missing now, not after training
-        if vocabulary_of(name) != vocabulary:
-            raise InputError(
-                f"{name} and {datasets.TRAIN[0]} differ in their classes or predicates."
-            )
+    check_combination(cfg)
+    vocabulary = _register_data(cfg, checkpoint)
     if cfg.TEST.ZERO_SHOT_FILE:
         read_triplets(Path(cfg.TEST.ZERO_SHOT_FILE), vocabulary)
 
+    model, relation = cfg.MODEL, cfg.MODEL.RELATION
     model.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
-    model.RELATION.NUM_PREDICATES = len(vocabulary.predicates) - 1
-    model.RELATION.HAS_DETECTOR = (
+    relation.NUM_PREDICATES = len(vocabulary.predicates) - 1
+    relation.HAS_DETECTOR = (
         has_detector(checkpoint["model"]) if checkpoint else trains_own_detector(cfg)
     )
-    if model.TEXT_ENCODER.NAME:
-        encoder = model.TEXT_ENCODER
-        encoder.WIDTH, encoder.DIM = text_encoder_widths(encoder.NAME)
-        if model.WORD_VECTORS.SOURCE == "clip":
-            model.WORD_VECTORS.DIM = encoder.DIM
+    if relation.HEAD_COUNT > 0:
+        statistics = statistics_of(cfg.DATASETS.TRAIN)
+        classes = statistics.predicates if model.RELATION_ON else statistics.objects
+        relation.HEAD_FRACTION = classes.fraction_above(relation.HEAD_COUNT)
+    fill_in_language(model)
 
     sided = [name for name in vocabulary.predicates if re.search("(?i)left|right", name)]
     if sided and cfg.INPUT.RANDOM_FLIP == "horizontal":
@@ -77,6 +63,46 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
         cfg.INPUT.RANDOM_FLIP = "none"
     cfg.freeze()
     return cfg, vocabulary
+
+
+def fill_in_language(model: CfgNode) -> None:
+    """Take the widths from the language models that `cfg.MODEL` uses."""
+    clip, words, classifier = model.TEXT_ENCODER, model.WORD_VECTORS, model.RELATION.CLASSIFIER
+    if clip.NAME:
+        clip.WIDTH, clip.DIM = clip_widths(clip.NAME)
+    if words.SOURCE == "bert" or (classifier.NAME, classifier.HP.LANGUAGE) == ("hp", "bert"):
+        model.BERT.DIM = bert_width(model.BERT.NAME)
+    words.DIM = {"clip": clip.DIM, "bert": model.BERT.DIM}.get(words.SOURCE, words.DIM)
+
+
+def _register_data(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> Vocabulary:
+    """Point `cfg.DATASETS` at registered splits that agree, and return their names."""
+    datasets = cfg.DATASETS
+    for key in ("TRAIN", "VAL", "TEST"):  # as a run's own config has them
+        datasets[key] = tuple(name.removesuffix(BASE_SUFFIX) for name in datasets[key])
+    if datasets.FOLDER:
+        folder = read_folder(Path(datasets.FOLDER))
+        vocabulary = _model_vocabulary(cfg, checkpoint, folder.vocabulary)
+        if withholds(cfg):
+            vocabulary |= Vocabulary.of([], folder.vocabulary.predicates)
+        names = register_folder(folder, "folder", vocabulary)
+        for split in ("train", "val", "test"):
+            has_images = split == "train" or (split in names and folder.splits[split].images)
+            datasets[split.upper()] = (names[split],) if has_images else ()
+    elif not datasets.TRAIN:
+        raise InputError("there is no data. Point DATASETS.FOLDER at a dataset folder.")
+
+    for name in (*datasets.VAL, *datasets.TEST):  # found missing now, not after training
+        if vocabulary_of(datasets.TRAIN[0]) != vocabulary_of(name):
+            raise InputError(
+                f"{name} and {datasets.TRAIN[0]} differ in their classes or predicates."
+            )
+    if has_novel_split(cfg):
+        register_novel_splits(cfg)
+    vocabulary = vocabulary_of(datasets.TRAIN[0])
+    if vocabulary != _model_vocabulary(cfg, checkpoint, vocabulary):
+        raise InputError(f"the weights were trained on other classes than {datasets.TRAIN[0]}'s.")
+    return vocabulary
 
 
 def _model_vocabulary(
@@ -99,6 +125,8 @@ def detector_config(cfg: CfgNode) -> CfgNode:
     cfg.defrost()
     solver, own = cfg.SOLVER, cfg.SOLVER.DETECTOR
     cfg.MODEL.RELATION_ON = False
+    cfg.DATALOADER.SAMPLER_TRAIN, cfg.DATASETS.SHOTS = "TrainingSampler", 0
+    cfg.DATASETS.EXTRA_RELATIONS = ""
     cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR, "detector"))
     solver.MAX_ITER = max(1, round(own.ITER_FACTOR * solver.MAX_ITER))
     solver.STEPS = tuple(round(own.ITER_FACTOR * step) for step in solver.STEPS)

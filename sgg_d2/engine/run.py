@@ -4,30 +4,30 @@ import json
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
-from torch import nn
 
 from sgg_d2.catalog import vocabulary_of
 from sgg_d2.checkpoint import read_checkpoint, save_bundle
+from sgg_d2.checkpoint.bundle import text_readers
 from sgg_d2.checkpoint.weights import has_relation_head, load_weights
+from sgg_d2.data.novel import BASE_SUFFIX
 from sgg_d2.engine.checks import check_same_model
+from sgg_d2.engine.combinations import check_trainable
 from sgg_d2.engine.logs import logging_to
 from sgg_d2.engine.resolve import detector_config, resolve, trains_own_detector
+from sgg_d2.engine.scoring import Reports, score
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.errors import InputError
-from sgg_d2.evaluation import format_report, save_report
+from sgg_d2.evaluation import save_report
 from sgg_d2.outputs import refuse_existing, unused_path
 from sgg_d2.settings import load_config
+from sgg_d2.text.language import Language
 
 logger = logging.getLogger(__name__)
-
-Reports = dict[str, dict[str, Any]]
 
 _RUN_FILES = ("config.yaml", "last_checkpoint", "model", "model_final.pth", "detector", "data.json")
 
@@ -50,7 +50,10 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     weights = last or cfg.MODEL.WEIGHTS
 
     for name in () if cfg.DATASETS.FOLDER else cfg.DATASETS.TRAIN:
-        vocabulary_of(name)  # missing data is named before missing weights, which need its files
+        vocabulary_of(
+            name.removesuffix(BASE_SUFFIX)
+        )  # missing data is named before missing weights
+    check_trainable(cfg)
 
     with logging_to(run):
         cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
@@ -83,7 +86,10 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
         if comm.is_main_process():
             save_bundle(run / "model", trainer.bare_model, cfg, vocabulary)
             logger.info("Saved the model to %s", run / "model")
-        return _score(cfg, trainer.bare_model, run) if cfg.MODEL.RELATION_ON else {}
+            if cfg.MODEL.RELATION_ON and (gradients := trainer.bare_model.relation_head.gradients):
+                classes, share = trainer.statistics.predicates, cfg.MODEL.RELATION.HEAD_FRACTION
+                save_report(gradients.report(classes, share), run / "gradients.json")
+        return score(cfg, trainer.bare_model, run)
 
 
 def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Reports:
@@ -93,30 +99,20 @@ def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Re
         requested: the keys of test-time choices that are meant to differ from the weights' own.
     """
     checkpoint = read_checkpoint(weights)
-    if not has_relation_head(checkpoint["model"]):
+    if cfg.MODEL.RELATION_ON and not has_relation_head(checkpoint["model"]):
         raise InputError(
             f"{weights} holds no relation head: it is a detector alone, or another program's "
             "model. Set MODEL.WEIGHTS to a trained run's model_final.pth or model folder."
         )
-    cfg, _ = resolve(cfg, checkpoint)
+    cfg, vocabulary = resolve(cfg, checkpoint)
     if not (cfg.DATASETS.VAL or cfg.DATASETS.TEST):
         raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
     model = SceneGraphTrainer.build_model(cfg)
     load_weights(model, checkpoint["model"], weights)
     check_same_model(cfg, checkpoint.get("settings", {}), weights, requested)
+    for reader in text_readers(model):
+        reader.read_with(Language.from_config(cfg).encoder(reader.language), vocabulary)
     folder = comm.all_gather(unused_path(Path(cfg.OUTPUT_DIR, "evaluation")))[0]
     with logging_to(folder):
         logger.info("Evaluating %s into %s", weights, folder)
-        return _score(cfg, model, folder)
-
-
-def _score(cfg: CfgNode, model: nn.Module, folder: Path) -> Reports:
-    reports = {}
-    for name in (*cfg.DATASETS.VAL, *cfg.DATASETS.TEST):
-        evaluator = SceneGraphTrainer.build_evaluator(cfg, name)
-        inference_on_dataset(model, SceneGraphTrainer.build_test_loader(cfg, name), evaluator)
-        if comm.is_main_process():
-            reports[evaluator.split] = evaluator.report
-            save_report(evaluator.report, folder / f"{evaluator.split}_metrics.json")
-            logger.info("\n%s", format_report(evaluator.report))
-    return reports
+        return score(cfg, model, folder)

@@ -13,7 +13,6 @@ from detectron2.engine.defaults import create_ddp_model
 from detectron2.utils import comm
 from torch import nn
 
-from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint import SceneGraphCheckpointer
 from sgg_d2.engine import loaders, solver
 from sgg_d2.engine.validation import Validation
@@ -37,11 +36,12 @@ class SceneGraphTrainer(DefaultTrainer):
             raise InputError(
                 f"IMS_PER_BATCH is {batch_size}, which {world_size} processes can't share."
             )
-        self.statistics = statistics_of(cfg.DATASETS.TRAIN)
-        self.images = loaders.training_images(cfg, self.statistics.images)
+        self.statistics = loaders.training_statistics(cfg)
+        self.images = loaders.training_images(cfg, self.statistics)
 
         self.bare_model = model = self.build_model(cfg)
-        initialize(model, Priors(self.statistics, Language.from_config(cfg)))
+        language = Language.from_config(cfg)
+        initialize(model, Priors(self.statistics, language, over_objects=not cfg.MODEL.RELATION_ON))
         optimizer = self.build_optimizer(cfg, model)
         parallel = create_ddp_model(
             model,

@@ -1,5 +1,6 @@
-"""Scene graph metrics. Only :class:`SceneGraphEvaluator` needs detectron2."""
+"""Scene graph metrics. Only the evaluators need detectron2."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.errors import require_detectron2
@@ -9,9 +10,10 @@ from sgg_d2.evaluation.metrics import SceneGraphMetrics
 from sgg_d2.evaluation.report import format_report, save_report
 
 if TYPE_CHECKING:
-    from sgg_d2.evaluation.evaluator import SceneGraphEvaluator
+    from sgg_d2.evaluation.evaluator import EVALUATORS, SceneGraphEvaluator
 
 __all__ = [
+    "EVALUATORS",
     "Prediction",
     "SceneGraphEvaluator",
     "SceneGraphMetrics",
@@ -22,9 +24,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "SceneGraphEvaluator":
+    if name in ("EVALUATORS", "SceneGraphEvaluator"):
         require_detectron2()
-        from sgg_d2.evaluation.evaluator import SceneGraphEvaluator
-
-        return SceneGraphEvaluator
+        return getattr(import_module(f"{__name__}.evaluator"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

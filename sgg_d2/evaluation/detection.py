@@ -33,16 +33,16 @@ class DetectionAP:
         self.num_true += other.num_true
         self.rows |= other.rows
 
-    def compute(self) -> float | None:
-        """Return the mean AP, in percent, over the classes that have ground truth."""
-        if not self.num_true.any():
+    def compute(self, among: np.ndarray | bool = True) -> float | None:
+        """Return the mean AP, in percent, over the (C,) flagged classes that have ground truth."""
+        if not (scored := (self.num_true > 0) & among).any():
             return None
         # In the order of the ids, so that ties never depend on the order of arrival.
         rows = np.concatenate([self.rows[k] for k in sorted(self.rows, key=lambda k: (len(k), k))])
         rows = rows[np.lexsort((-rows[:, 1], rows[:, 0]))]
         bounds = rows[:, 0].searchsorted(np.arange(len(self.num_true) + 1))
         precisions = []
-        for index in np.flatnonzero(self.num_true):
+        for index in np.flatnonzero(scored):
             found = rows[bounds[index] : bounds[index + 1], 2].cumsum()
             precision = np.append(found / np.arange(1, len(found) + 1), 0)
             envelope = np.maximum.accumulate(precision[::-1])[::-1]

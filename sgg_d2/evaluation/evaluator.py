@@ -12,8 +12,13 @@ from detectron2.utils import comm
 from sgg_d2.catalog import labels_of, statistics_of, vocabulary_of
 from sgg_d2.evaluation.matching import Prediction
 from sgg_d2.evaluation.open_images import PROTOCOLS
+from sgg_d2.labels import ImageLabels
+from sgg_d2.registry import Parts
 from sgg_d2.statistics import HEAD_FRACTION
 from sgg_d2.structures import SceneGraph
+
+# Plug-ins that TEST.EVALUATORS can name. Built as `cls(cfg, dataset_name)`.
+EVALUATORS: Parts[DatasetEvaluator] = Parts("EVALUATOR")
 
 
 class SceneGraphEvaluator(DatasetEvaluator):
@@ -54,8 +59,11 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for image, output in zip(inputs, outputs, strict=True):
-            self.metrics.add(_to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
-            self.scored.append(image["image_id"])
+            self.add(_to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
+
+    def add(self, prediction: Prediction, truth: ImageLabels) -> None:
+        self.metrics.add(prediction, truth)
+        self.scored.append(truth.image_id)
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         ranks = comm.gather((self.metrics, self.scored))

@@ -25,6 +25,10 @@ DESCRIPTIONS = {
 
 def format_report(report: dict[str, Any]) -> str:
     protocol = report["protocol"]
+    if protocol["name"] == "detection":
+        scores = [[key, value] for key, value in report.items() if key.endswith("AP50")]
+        table = tabulate(scores, floatfmt=".2f", missingval="n/a", tablefmt="plain")
+        return f"Detection on {protocol['split']}: {protocol['images']} images.\n{table}"
     rows = [
         [name, *(report[f"{name}@{k}"] for k in KS), description]
         for name, description in DESCRIPTIONS.items()
@@ -48,6 +52,12 @@ def format_report(report: dict[str, Any]) -> str:
         lines.append(
             f"Zero-shot recall counts {count} relations with {zero_shot['source']}{ending}"
         )
+    if shuffled := report.get("shuffled_names"):
+        columns = {"novel": report, "HM with base": report["HM"]}
+        columns |= {f"names shuffled, {key}": shuffled[key] for key in ("mean", "best")}
+        rows = [[key, *(column[key] for column in columns.values())] for key in shuffled["mean"]]
+        lines.append(tabulate(rows, ["", *columns], floatfmt=".2f", missingval="n/a"))
+    lines += [f"{name}: {scores}" for name, scores in report.get("evaluators", {}).items()]
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ from sgg_d2.modeling.backbone import TimmBackbone
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
 from sgg_d2.modeling.debias import LOSSES, PredicateLoss
+from sgg_d2.modeling.distributed import cross_entropy
 from sgg_d2.modeling.heads import CLASSIFIERS, EMBEDDINGS, Classifier, Embedding
 from sgg_d2.modeling.meta_arch import SceneGraphRCNN
 from sgg_d2.modeling.priors import Priors, initialize
@@ -26,5 +27,6 @@ __all__ = [
     "SceneGraphRCNN",
     "SceneGraphROIHeads",
     "TimmBackbone",
+    "cross_entropy",
     "initialize",
 ]

@@ -8,7 +8,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
 from sgg_d2.errors import InputError
@@ -30,7 +30,7 @@ class TimmBackbone(Backbone):
         known = name in timm.list_pretrained() if "." in name else timm.is_model(name)
         if not known or not set(out_features) <= {"res2", "res3", "res4", "res5"}:
             raise InputError(
-                f"MODEL.TIMM names {name!r} with {out_features}. Use a timm network such as "
+                f"timm has no {name!r} with {out_features}. Use a timm network such as "
                 "resnet18.a1_in1k, and features among res2, res3, res4 and res5."
             )
         self.name, self.pretrained = name, pretrained
@@ -74,6 +74,35 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return dict(zip(self._out_features, self.body(images), strict=True))
+
+
+class RelationEncoder(nn.Module):
+    """A second, frozen network, such as CLIP's, whose maps only the relation head reads.
+
+    They are named encoder2 (stride 4) to encoder5. It gets its own normalisation of the pixels.
+    """
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, cfg: CfgNode):
+        super().__init__()
+        node, stages = cfg.MODEL.RELATION.ENCODER, ["res2", "res3", "res4", "res5"]
+        self.network = TimmBackbone(name=node.NAME, out_features=stages, pretrained=node.PRETRAINED)
+        shapes = self.network.output_shape().items()
+        self.output_shape = {f"encoder{name[-1]}": shape for name, shape in shapes}
+        self.order = [2, 1, 0] if cfg.INPUT.FORMAT == "BGR" else [0, 1, 2]
+        own = self.network.body.pretrained_cfg
+        given = (torch.tensor(cfg.MODEL[key])[self.order] for key in ("PIXEL_MEAN", "PIXEL_STD"))
+        mean, std = (values / 255 / torch.tensor(own["std"]) for values in given)
+        shift = mean - torch.tensor(own["mean"]) / torch.tensor(own["std"])
+        self.register_buffer("scale", std[:, None, None], persistent=False)
+        self.register_buffer("shift", shift[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Take images that are normalised for the detector."""
+        maps = self.network(images[:, self.order] * self.scale + self.shift)
+        return dict(zip(self.output_shape, maps.values(), strict=True))
 
 
 class Neck(FeaturePyramidNetwork):

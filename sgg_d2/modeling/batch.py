@@ -1,6 +1,7 @@
 """The objects of a batch of images, as the relation head's parts see them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -23,6 +24,9 @@ class RelationBatch:
         target_labels: (N,) in training; C for a detection that matches no annotation.
         class_boxes: (N, C, 4) each object's box under each class, in SGDet inference.
         related: (F, 2) the sampled pairs that have a predicate, in training.
+        image_sizes: each resized image's height and width.
+        pairs: (P, 2) the pairs to score: the sampled ones in training, and otherwise all.
+        pool_unions: computes the union features of some pairs. See :meth:`unions`.
     """
 
     counts: list[int]
@@ -35,6 +39,16 @@ class RelationBatch:
     class_boxes: Tensor | None = None
     related: Tensor | None = None
     late_nms_thresh: float = 0.5
+    image_sizes: Sequence[tuple[int, int]] = ()
+    pairs: Tensor = field(default_factory=lambda: torch.empty(0, 2, dtype=torch.int64))
+    pool_unions: Callable[["RelationBatch", Tensor], Tensor] | None = None
+    pairs_per_chunk: int = 1024
+
+    def unions(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield `pairs` in chunks, at least one, each with its (chunk, D) union features."""
+        assert self.pool_unions is not None
+        for pairs in self.pairs.split(self.pairs_per_chunk):
+            yield pairs, self.pool_unions(self, pairs)
 
     @cached_property
     def image_index(self) -> Tensor:
@@ -42,17 +56,24 @@ class RelationBatch:
         return torch.repeat_interleave(torch.tensor(self.counts)).to(self.boxes.device)
 
     @cached_property
-    def _slots(self) -> Tensor:
+    def slots(self) -> Tensor:
         """(N,) the position of each object within its image."""
         return torch.cat([torch.arange(count) for count in self.counts]).to(self.boxes.device)
 
     def pad(self, rows: Tensor) -> Tensor:
         """Spread (N, ...) rows into (images, L, ...), with zeros at the ends. L is at least 1."""
         padded = rows.new_zeros(len(self.counts), max(1, *self.counts), *rows.shape[1:])
-        return padded.index_put((self.image_index, self._slots), rows)
+        return padded.index_put((self.image_index, self.slots), rows)
+
+    @cached_property
+    def is_padding(self) -> Tensor:
+        """(images, L) what attention must pass over. An empty image keeps one place to read."""
+        flags = ~self.pad(torch.ones_like(self.image_index, dtype=torch.bool))
+        flags[:, 0] = False
+        return flags
 
     def unpad(self, padded: Tensor) -> Tensor:
-        return padded[self.image_index, self._slots]
+        return padded[self.image_index, self.slots]
 
     def decide_labels(self, logits: Tensor) -> Tensor:
         """Turn (N, C + 1) logits into (N,) foreground labels, by late NMS for detected boxes."""

@@ -19,17 +19,23 @@ def gather_rows(rows: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def mean_over_ranks(losses: Tensor) -> Tensor:
-    """Reduce (rows,) losses so that DDP's average is their mean over the whole batch.
+def sum_over_ranks(values: Tensor) -> Tensor:
+    """Return the sum of every rank's values, without gradient. All ranks must call it alike."""
+    total = values.detach().clone()
+    if comm.get_world_size() > 1:
+        dist.all_reduce(total)
+    return total
+
+
+def mean_over_ranks(losses: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Reduce (rows,) losses so that DDP's average is their (weighted) mean over the whole batch.
 
     Ranks differ in their numbers of rows, so an average of their means would not be. Every rank
     must call this equally often.
     """
-    if (world_size := comm.get_world_size()) == 1:
-        return losses.sum() / max(len(losses), 1)
-    count = torch.tensor(len(losses), device=losses.device)
-    dist.all_reduce(count)
-    return losses.sum() * world_size / count.clamp(min=1)
+    weights = torch.ones_like(losses) if weights is None else weights
+    total = sum_over_ranks(weights.sum())
+    return (weights * losses).sum() * comm.get_world_size() / torch.where(total > 0, total, 1)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

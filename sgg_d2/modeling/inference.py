@@ -12,9 +12,7 @@ from sgg_d2.modeling.nms import relation_nms
 from sgg_d2.structures import SceneGraph
 
 
-def final_objects(
-    batch: RelationBatch, context: ContextOutput, image_sizes: list[tuple[int, int]]
-) -> list[Instances]:
+def final_objects(batch: RelationBatch, context: ContextOutput) -> list[Instances]:
     """Give each object its label's probability and, if it was detected, its label's box."""
     labels = context.labels if context.final_labels is None else context.final_labels
     rows = torch.arange(len(labels), device=labels.device)
@@ -23,7 +21,7 @@ def final_objects(
     columns = (column.split(batch.counts) for column in (boxes, labels, probs[rows, labels]))
     return [
         Instances(size, pred_boxes=Boxes(corners), pred_classes=classes, scores=scores)
-        for size, corners, classes, scores in zip(image_sizes, *columns, strict=True)
+        for size, corners, classes, scores in zip(batch.image_sizes, *columns, strict=True)
     ]
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.priors import Priors
 from sgg_d2.precision import in_float32
 
 INITIAL_LOG_SCALE = math.log(1 / 0.07)  # CLIP's temperature, which both papers start from
+MASKED = -1e4  # a logit whose softmax and sigmoid are zero, and which keeps every loss finite
 
 
 def mlp(input_dim: int, hidden_dim: int, output_dim: int, dropout: float = 0.0) -> nn.Sequential:
@@ -21,6 +21,23 @@ def mlp(input_dim: int, hidden_dim: int, output_dim: int, dropout: float = 0.0) 
         nn.Dropout(dropout),
         nn.Linear(hidden_dim, output_dim),
     )
+
+
+def dense(input_dim: int, output_dim: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(input_dim, output_dim), nn.ReLU())
+
+
+def join_roles(roles: Tensor, pairs: Tensor) -> Tensor:
+    """Join the first half of each pair's subject's row to the second half of its object's."""
+    subjects, objects = roles.chunk(2, dim=1)
+    return torch.cat([subjects[pairs[:, 0]], objects[pairs[:, 1]]], dim=1)
+
+
+def xavier_linear(input_dim: int, output_dim: int) -> nn.Linear:
+    linear = nn.Linear(input_dim, output_dim)
+    nn.init.xavier_normal_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    return linear
 
 
 @in_float32
@@ -54,21 +71,13 @@ class PredicateEmbedding(nn.Embedding):
     """A trainable word vector per predicate, after a random first row for the background."""
 
     def initialize(self, priors: Priors) -> None:
-        names = priors.statistics.vocabulary.predicates[1:]
+        names = priors.classes.names[1:]
         vectors = priors.language.word_vectors(names, self.embedding_dim, are_predicates=True)
         self.weight[1:] = vectors
 
 
-def box_code(batch: RelationBatch) -> Tensor:
-    """Return (N, 9) sizes, centres, corners and areas, as fractions of the image."""
-    start, end = batch.boxes[:, :2], batch.boxes[:, 2:]
-    size = end - start + 1
-    code = torch.cat([size, start + size / 2, start, end], dim=1) / batch.extents.repeat(1, 4)
-    return torch.cat([code, code[:, :1] * code[:, 1:2]], dim=1)
-
-
 class BoxEncoder(nn.Sequential):
-    """Embed :func:`box_code`, with BatchNorm between the layers or else ReLU and dropout."""
+    """Embed `geometry.box_code`, with BatchNorm between the layers or else ReLU and dropout."""
 
     output_dim = 128
 

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.labels import TASKS
-from sgg_d2.modeling.backbone import Neck
+from sgg_d2.modeling.backbone import Neck, RelationEncoder
 from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
 from sgg_d2.modeling.inference import rescale
 from sgg_d2.modeling.roi_heads import uses_box_head
 from sgg_d2.precision import use_bf16
+from sgg_d2.structures import SceneGraph
 
 Inputs = list[dict[str, Any]]
 
@@ -41,9 +42,18 @@ class SceneGraphRCNN(GeneralizedRCNN):
     """
 
     @configurable
-    def __init__(self, *, neck: Neck | None, task: str, precision: str, **kwargs: Any):
+    def __init__(
+        self,
+        *,
+        neck: Neck | None,
+        task: str,
+        precision: str,
+        relation_encoder: RelationEncoder | None = None,
+        **kwargs: Any,
+    ):
         super().__init__(**kwargs)
         self.neck = neck
+        self.relation_encoder = relation_encoder
         self.task = task
         self.precision = precision
         if self.relation_head is not None:
@@ -69,8 +79,13 @@ class SceneGraphRCNN(GeneralizedRCNN):
             for name in cfg.MODEL[part].IN_FEATURES if is_built else []:
                 if name not in (maps := shapes if neck is None else neck.output_shape):
                     raise unknown_name(f"MODEL.{part}.IN_FEATURES entry", name, maps)
+        encoder = None
+        if cfg.MODEL.RELATION_ON and cfg.MODEL.RELATION.ENCODER.NAME:
+            encoder = RelationEncoder(cfg)
+            shapes = shapes | encoder.output_shape
         return {
             "backbone": backbone,
+            "relation_encoder": encoder,
             "neck": neck,
             "proposal_generator": build_rpn(cfg, shapes) if detects else None,
             "roi_heads": build_roi_heads(cfg, shapes),
@@ -104,7 +119,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             if "frozen" in batched_inputs[0]:
                 features, objects = self._thaw(batched_inputs)
             else:
-                features, objects = self._perceive(batched_inputs, targets)
+                features, objects = self.perceive(batched_inputs, targets)
             if self.relation_head is None:
                 return self._run_detector(features, [x.image_size for x in targets], targets)[1]
             relations = [x["relations"].to(self.device) for x in batched_inputs]
@@ -114,12 +129,16 @@ class SceneGraphRCNN(GeneralizedRCNN):
     @torch.no_grad()
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
         with self.autocast():
-            features, objects = self._perceive(batched_inputs, None)
+            features, objects = self.perceive(batched_inputs)
             if self.relation_head is None:
                 sizes = [tuple(x["image"].shape[1:]) for x in batched_inputs]
                 detections = self._run_detector(features, sizes, None)[0]
                 return self._postprocess(detections, batched_inputs, sizes)
-            graphs = self.relation_head(features, objects)
+            return self.outputs(self.relation_head(features, objects), batched_inputs)
+
+    @staticmethod
+    def outputs(graphs: list[SceneGraph], batched_inputs: Inputs) -> list[dict[str, Any]]:
+        """Move the relation head's graphs to the original images."""
         graphs = [
             rescale(graph, x["height"], x["width"], x.get("boxes"))
             for graph, x in zip(graphs, batched_inputs, strict=True)
@@ -130,7 +149,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def frozen_outputs(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
         """Return what training would compute anew from this image in every epoch."""
         with self.autocast():
-            features, objects = self._perceive([inputs], [inputs["instances"].to(self.device)])
+            features, objects = self.perceive([inputs], [inputs["instances"].to(self.device)])
         names = features if self.relation_head is None else self.relation_head.regions.adapters
         outputs = {name: features[name][0] for name in names}
         for image in objects:
@@ -151,16 +170,18 @@ class SceneGraphRCNN(GeneralizedRCNN):
         ]
         return features, objects
 
-    def _perceive(
-        self, batched_inputs: Inputs, targets: list[Instances] | None
+    def perceive(
+        self, batched_inputs: Inputs, targets: list[Instances] | None = None
     ) -> tuple[dict[str, Tensor], list[Instances]]:
-        """Return the backbone's maps and the objects to relate. The tasks differ only here."""
+        """Return the frozen maps and the objects to relate. The tasks differ only here."""
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
         if self.relation_head is None:
-            return features, []
+            return self.backbone(images.tensor), []
 
         task = self.task if targets is not None else self._task_of(batched_inputs)
+        features = {} if self.relation_encoder is None else self.relation_encoder(images.tensor)
+        if task != "predcls" or self.relation_head.regions.adapters.keys() - features.keys():
+            features |= self.backbone(images.tensor)
         if task == "sgdet":
             pyramid = self._pyramid(features)
             proposals, _ = self.proposal_generator(images, pyramid)

@@ -1,5 +1,6 @@
 """Which (subject, object) pairs are scored, and which are trained on."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from sgg_d2.labels import IGNORED
 from sgg_d2.modeling.inclusive import grow
 
 MATCH_IOU = 0.5
@@ -20,20 +22,27 @@ def all_pairs(num_objects: int, device: torch.device) -> Tensor:
 
 
 def one_predicate_per_pair(relations: Tensor, num_objects: int) -> Tensor:
-    """Keep one row of (G, 3) relations, at random, for each ordered pair."""
+    """Keep one row of (G, 3) relations, at random, for each ordered pair; an ignored one last."""
     shuffled = relations[torch.randperm(len(relations), device=relations.device)]
-    keys, order = (shuffled[:, 0] * num_objects + shuffled[:, 1]).sort(stable=True)
+    keys = shuffled[:, 0] * num_objects + shuffled[:, 1]
+    order = (2 * keys + (shuffled[:, 2] == IGNORED)).argsort(stable=True)
+    keys = keys[order]
     return shuffled[order][keys.diff(prepend=keys[:1] - 1) != 0]
 
 
 @dataclass(frozen=True)
 class PairSampler:
-    """Draws one image's training pairs, as (P, 3) rows of subject, object and predicate."""
+    """Draws one image's training pairs, as (P, 3) rows of subject, object and predicate.
+
+    A pair whose only predicate is `IGNORED` is never drawn.
+    """
 
     pairs_per_image: int
     positive_fraction: float
     num_classes: int
     margin: int = 0  # 1 for inclusive corners
+    background_keep: float = 1.0  # the share of the drawn background pairs that stays
+    foreground_repeat: int = 1
 
     def on_annotations(self, relations: Tensor, num_objects: int) -> Tensor:
         """Sample among the annotated boxes, whose unrelated pairs are all background."""
@@ -63,5 +72,8 @@ class PairSampler:
     def _sample(self, foreground: Tensor, is_background: Tensor) -> Tensor:
         background = is_background.fill_diagonal_(False).nonzero()
         rows = torch.cat([foreground, torch.nn.functional.pad(background, (0, 1))])
-        chosen = subsample_labels(rows[:, 2], self.pairs_per_image, self.positive_fraction, 0)
-        return rows[torch.cat(chosen)]
+        related, unrelated = subsample_labels(
+            rows[:, 2], self.pairs_per_image, self.positive_fraction, 0
+        )
+        kept = unrelated[: math.ceil(self.background_keep * len(unrelated))]  # in random order
+        return rows[torch.cat([related.repeat(self.foreground_repeat), kept])]

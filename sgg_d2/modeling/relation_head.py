@@ -1,5 +1,8 @@
 """The relation head: objects in, predicate losses or scene graphs out."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,9 +16,10 @@ from torch.nn import functional as F
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
-from sgg_d2.modeling.debias import LOSSES, FrequencyBias, PredicateLoss
+from sgg_d2.modeling.debias import LOSSES, FrequencyBias, GroupLearning, PredicateLoss
 from sgg_d2.modeling.distributed import cross_entropy
 from sgg_d2.modeling.features import RegionFeatures
+from sgg_d2.modeling.gradients import GradientStatistics
 from sgg_d2.modeling.heads import CLASSIFIERS, EMBEDDINGS, CausalEmbedding, Classifier, Embedding
 from sgg_d2.modeling.inference import final_objects, rank_relations
 from sgg_d2.modeling.pairs import PairSampler, all_pairs
@@ -48,6 +52,8 @@ class RelationHead(nn.Module):
         relation_nms: str = "none",
         frequency_loss: bool = False,
         tde: bool = False,
+        groups: GroupLearning | None = None,
+        gradients: GradientStatistics | None = None,
     ):
         """
         Args:
@@ -69,6 +75,8 @@ class RelationHead(nn.Module):
         self.relation_nms = relation_nms
         self.frequency_loss = frequency_loss
         self.tde = tde
+        self.groups = groups
+        self.gradients = gradients
         if tde and not (
             isinstance(embedding, CausalEmbedding) and hasattr(context, "mean_content")
         ):
@@ -82,22 +90,39 @@ class RelationHead(nn.Module):
         relation, num_classes = cfg.MODEL.RELATION, cfg.MODEL.ROI_HEADS.NUM_CLASSES
         regions = RegionFeatures(cfg, input_shape)
         context = CONTEXTS.build(cfg, regions.output_dim)
-        embedding = EMBEDDINGS.build(cfg, context.output_dim, regions.output_dim)
-        object_classifier = frequency_bias = None
+        embedding = EMBEDDINGS.build(
+            cfg, context.output_dim, context.pair_dim or regions.output_dim
+        )
+        num_predicates = relation.NUM_PREDICATES + 1
+        object_classifier = frequency_bias = groups = gradients = None
         if relation.TASK == "sgcls" and not relation.HAS_DETECTOR:
             object_classifier = nn.Linear(regions.output_dim, num_classes + 1)
         if relation.FREQUENCY_BIAS:
-            frequency_bias = FrequencyBias(num_classes, relation.NUM_PREDICATES + 1)
+            frequency_bias = FrequencyBias(num_classes, num_predicates)
+        classifier = CLASSIFIERS.build(cfg, embedding.output_dim)
+        if (gcl := relation.GCL).ENABLED:
+            groups = GroupLearning(
+                classifier, frequency_bias, num_predicates, gcl.GROUPS, gcl.DISTILLATION
+            )
+        if relation.GRADIENT_STATISTICS:
+            gradients = GradientStatistics(classifier, num_predicates)
         return {
             "regions": regions,
             "object_classifier": object_classifier,
             "context": context,
             "embedding": embedding,
-            "classifier": CLASSIFIERS.build(cfg, embedding.output_dim),
+            "classifier": classifier,
             "frequency_bias": frequency_bias,
             "loss": LOSSES.build(cfg),
+            "groups": groups,
+            "gradients": gradients,
             "sampler": PairSampler(
-                relation.PAIRS_PER_IMAGE, relation.POSITIVE_FRACTION, num_classes, regions.margin
+                relation.PAIRS_PER_IMAGE,
+                relation.POSITIVE_FRACTION,
+                num_classes,
+                regions.margin,
+                relation.BACKGROUND_KEEP,
+                relation.FOREGROUND_REPEAT,
             ),
             "on_detections": relation.TASK == "sgdet",
             "pairs_per_chunk": relation.PAIRS_PER_CHUNK,
@@ -122,85 +147,131 @@ class RelationHead(nn.Module):
         self, features: dict[str, Tensor], objects: list[Instances], samples: list[Tensor]
     ) -> dict[str, Tensor]:
         """Return the losses on the rows that :meth:`sample_pairs` drew."""
-        maps = self.regions.maps(features)
         pairs = _number_globally([rows[:, :2] for rows in samples], [len(x) for x in objects])
         predicates = torch.cat(samples)[:, 2]
-        batch = self._collate(maps, objects, related=pairs[predicates > 0])
+        batch = replace(
+            self._collate(features, objects),
+            pairs=pairs,
+            pairs_per_chunk=max(len(pairs), 1),
+            related=pairs[predicates > 0],
+        )
         context = self.context(batch)
         classes = torch.cat([image.target_labels for image in objects])
 
-        union = self.regions.union(maps, batch, pairs)
+        ((_, union),) = self._unions(batch, context)
         embeddings = self.embedding(self.embedding.prepare(context, batch), pairs, union)
         triplets = torch.column_stack([classes[pairs], predicates])
-        logits, losses = self.classifier.forward_train(embeddings, triplets)
-        losses["loss_predicate"] = self.loss(self._adjust(logits, context, pairs), predicates)
+        losses = self._predicate_losses(embeddings, triplets, context.labels[pairs])
         if context.logits is not None:
             losses["loss_object"] = cross_entropy(context.logits, classes)
         if self.object_classifier is not None:
             losses["loss_cls"] = cross_entropy(self.object_classifier(batch.features), classes)
-        if self.frequency_loss and self.frequency_bias is not None:
-            bias = self.frequency_bias(context.labels[pairs])
-            losses["loss_frequency"] = cross_entropy(bias, predicates)
         return losses | context.losses
+
+    def _predicate_losses(
+        self, embeddings: Tensor, triplets: Tensor, classes: Tensor
+    ) -> dict[str, Tensor]:
+        """`classes` are the (P, 2) labels that the context chose, and `triplets` the true ones."""
+        logits, losses = self.classifier.forward_train(embeddings, triplets)
+        labels = triplets[:, 2]
+        if logits is not None:
+            logits = self._adjust(logits, classes)
+            if self.groups is None:
+                losses["loss_predicate"] = self.loss(logits, labels)
+            else:
+                losses |= self.groups(logits, embeddings, triplets, classes, self.loss)
+            if self.gradients is not None:
+                probs = self.loss.probabilities(logits)
+                self.gradients.add_base(losses["loss_predicate"], logits, probs, labels)
+        if self.gradients is not None:
+            self.gradients.add_informative(self.classifier, embeddings, triplets)
+        if self.frequency_loss and self.frequency_bias is not None:
+            losses["loss_frequency"] = cross_entropy(self.frequency_bias(classes), labels)
+        return losses
 
     def forward(self, features: dict[str, Tensor], objects: list[Instances]) -> list[SceneGraph]:
         """Return each image's graph, with every ordered pair ranked."""
-        maps = self.regions.maps(features)
-        batch = self._collate(maps, objects)
-        context = self.context(batch)
-        local_pairs = [all_pairs(count, batch.boxes.device) for count in batch.counts]
-        pairs = _number_globally(local_pairs, batch.counts)
-
-        # Sorting by union box keeps the pairs that share one in the same chunk.
-        order = distinct_unions(batch, pairs)[1].argsort(stable=True)
+        batch, context = self.perceive(features, objects)
         prepared = self.embedding.prepare(context, batch)
         imagined = self.embedding.prepare_counterfactual(context, batch) if self.tde else None  # type: ignore[operator]
         chunks = []
-        for chunk in pairs[order].split(self.pairs_per_chunk):
-            union = self.regions.union(maps, batch, chunk)
-            logits = self.classifier(self.embedding(prepared, chunk, union)).float()
-            if imagined is None:
-                logits = self._adjust(logits, context, chunk)
-            else:  # whatever is added to both sides cancels
-                logits = logits - self.classifier(self.embedding(imagined, chunk, union))
-            chunks.append(self.loss.probabilities(logits))
-        probs = torch.cat(chunks)[order.argsort()].split([len(rows) for rows in local_pairs])
+        for pairs, union in self._unions(batch, context):
+            classes = context.labels[pairs]
+            logits = self.classifier.score(self.embedding(prepared, pairs, union), classes).float()
+            if imagined is not None:
+                logits = logits - self.classifier.score(
+                    self.embedding(imagined, pairs, union), classes
+                )
+            chunks.append(logits)
+        return self.rank(batch, context, torch.cat(chunks))
 
-        instances = final_objects(batch, context, [image.image_size for image in objects])
+    def perceive(
+        self, features: dict[str, Tensor], objects: list[Instances]
+    ) -> tuple[RelationBatch, ContextOutput]:
+        """Return the batch with every ordered pair, and its context."""
+        batch = self._collate(features, objects)
+        pairs = _number_globally([all_pairs(len(x), x.boxes.device) for x in objects], batch.counts)
+        # Sorting by union box keeps the pairs that share one in the same chunk.
+        batch = replace(batch, pairs=pairs[distinct_unions(batch, pairs)[1].argsort(stable=True)])
+        return batch, self.context(batch)
+
+    def embed(self, batch: RelationBatch, context: ContextOutput) -> Tensor:
+        """Return the (P, D) embeddings of `batch.pairs`."""
+        prepared = self.embedding.prepare(context, batch)
+        return torch.cat([self.embedding(prepared, *x) for x in self._unions(batch, context)])
+
+    def rank(
+        self, batch: RelationBatch, context: ContextOutput, logits: Tensor
+    ) -> list[SceneGraph]:
+        """Turn the classifier's (P, R) logits for all of `batch.pairs` into graphs."""
+        if not self.tde:  # in a difference, the frequency bias cancels
+            logits = self._adjust(logits, context.labels[batch.pairs])
+        order = (batch.pairs[:, 0] * len(batch.boxes) + batch.pairs[:, 1]).argsort()
+        sizes = [count * (count - 1) for count in batch.counts]
+        pairs = batch.slots[batch.pairs[order]].split(sizes)
+        probs = self.loss.probabilities(logits[order]).split(sizes)
         nms = self.relation_nms if batch.class_boxes is None else "none"
-        return [
-            rank_relations(*image, nms) for image in zip(instances, local_pairs, probs, strict=True)
-        ]
+        images = zip(final_objects(batch, context), pairs, probs, strict=True)
+        return [rank_relations(*image, nms) for image in images]
 
-    def _collate(
-        self, maps: list[Tensor], objects: list[Instances], related: Tensor | None = None
-    ) -> RelationBatch:
+    def _unions(
+        self, batch: RelationBatch, context: ContextOutput
+    ) -> Iterable[tuple[Tensor, Tensor]]:
+        if context.pair_features is None:
+            return batch.unions()
+        size = batch.pairs_per_chunk
+        return zip(batch.pairs.split(size), context.pair_features.split(size), strict=True)
+
+    def _collate(self, features: dict[str, Tensor], objects: list[Instances]) -> RelationBatch:
+        maps = self.regions.maps(features)
         fields: dict[str, Any] = {
             name: torch.cat([image.get(name) for image in objects])
             for name in objects[0].get_fields()
         }
-        features = self.regions.objects(maps, [image.boxes for image in objects])
+        pooled = self.regions.objects(maps, [image.boxes for image in objects])
         if "given_labels" in fields:
             class_probs = F.one_hot(fields["given_labels"], self.sampler.num_classes + 1).float()
         elif self.object_classifier is not None:
-            class_probs = self.object_classifier(features).detach().float().softmax(dim=1)
+            class_probs = self.object_classifier(pooled).detach().float().softmax(dim=1)
         else:
             class_probs = fields.pop("logits").softmax(dim=1)
         extents = [x.boxes.new_tensor(x.image_size[::-1]).expand(len(x), 2) for x in objects]
         return RelationBatch(
             counts=[len(image) for image in objects],
             extents=torch.cat(extents),
-            features=features,
+            features=pooled,
             class_probs=class_probs,
-            related=related,
+            image_sizes=[image.image_size for image in objects],
+            pool_unions=partial(self.regions.union, maps),
+            pairs_per_chunk=self.pairs_per_chunk,
             late_nms_thresh=self.late_nms_thresh,
             **fields,
         )
 
-    def _adjust(self, logits: Tensor, context: ContextOutput, pairs: Tensor) -> Tensor:
+    def _adjust(self, logits: Tensor, classes: Tensor) -> Tensor:
         if self.frequency_bias is None:
             return logits.float()
-        return logits.float() + self.frequency_bias(context.labels[pairs])
+        return logits.float() + self.frequency_bias(classes)
 
 
 def _number_globally(pairs: list[Tensor], counts: list[int]) -> Tensor:

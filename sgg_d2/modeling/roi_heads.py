@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from sgg_d2.modeling.inclusive import clip, grow, pool_inclusive
+from sgg_d2.modeling.long_tail import LongTailOutputLayers
 from sgg_d2.modeling.pairs import MATCH_IOU
 from sgg_d2.modeling.relation_head import RelationHead
 
@@ -43,9 +44,12 @@ class SceneGraphROIHeads(StandardROIHeads):
 
     @classmethod
     def _init_box_head(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
-        if uses_box_head(cfg):
-            return super()._init_box_head(cfg, input_shape)
-        return dict.fromkeys(["box_in_features", "box_pooler", "box_head", "box_predictor"])
+        if not uses_box_head(cfg):
+            return dict.fromkeys(["box_in_features", "box_pooler", "box_head", "box_predictor"])
+        parts = super()._init_box_head(cfg, input_shape)
+        if cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL:
+            parts["box_predictor"] = LongTailOutputLayers(cfg, parts["box_head"].output_shape)
+        return parts
 
     def classify(
         self, features: dict[str, Tensor], boxes: list[Tensor]

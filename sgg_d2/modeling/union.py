@@ -8,11 +8,7 @@ from torch import Tensor, nn
 
 from sgg_d2.errors import unknown_name
 from sgg_d2.modeling.batch import RelationBatch
-
-
-def union_boxes(boxes: Tensor, pairs: Tensor) -> Tensor:
-    first, second = boxes[pairs[:, 0]], boxes[pairs[:, 1]]
-    return torch.cat([first[:, :2].minimum(second[:, :2]), first[:, 2:].maximum(second[:, 2:])], 1)
+from sgg_d2.modeling.geometry import union_boxes
 
 
 def distinct_unions(batch: RelationBatch, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,7 +56,10 @@ class SpatialEncoder(nn.Sequential):
 
 
 class UnionFeatures(nn.Module):
-    """Pool each union box from every level, add the spatial encoding, and apply two FC layers."""
+    """Pool each union box from every level, add the spatial encoding, and apply two FC layers.
+
+    With `spatial_head`, the encoding goes through that and is added last (HP appendix, Eq. 13).
+    """
 
     @configurable
     def __init__(
@@ -70,12 +69,14 @@ class UnionFeatures(nn.Module):
         channels: int,
         spatial: SpatialEncoder,
         head: FastRCNNConvFCHead,
+        spatial_head: FastRCNNConvFCHead | None = None,
     ):
         super().__init__()
         self.poolers = nn.ModuleList(poolers)
         self.reduce = nn.Conv2d(len(poolers) * channels, channels, 3, padding=1)
         self.spatial = spatial
         self.head = head
+        self.spatial_head = spatial_head
 
     @classmethod
     def from_config(cls, cfg: CfgNode, poolers: list[ROIAlign], pooled: ShapeSpec) -> dict:
@@ -87,7 +88,11 @@ class UnionFeatures(nn.Module):
             bn_momentum=relation.SPATIAL.BN_MOMENTUM,
         )
         head = FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=[relation.FC_DIM] * 2)
-        return {"poolers": poolers, "channels": pooled.channels, "spatial": spatial, "head": head}
+        parts = {"poolers": poolers, "channels": pooled.channels, "spatial": spatial, "head": head}
+        if relation.SPATIAL.FUSION == "after":
+            widths = [relation.FC_DIM // 2, relation.FC_DIM]
+            parts["spatial_head"] = FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=widths)
+        return parts
 
     def forward(self, maps: list[Tensor], batch: RelationBatch, pairs: Tensor) -> Tensor:
         """Return (P, D) features. Each distinct union box is pooled and reduced once."""
@@ -96,4 +101,7 @@ class UnionFeatures(nn.Module):
         rois, rows = distinct_unions(batch, pairs)
         pooled = [pooler(level, rois) for pooler, level in zip(self.poolers, maps, strict=True)]
         visual = self.reduce(torch.cat(pooled, dim=1)).relu()
-        return self.head(visual.index_select(0, rows) + self.spatial(batch, pairs))
+        spatial = self.spatial(batch, pairs)
+        if self.spatial_head is None:
+            return self.head(visual.index_select(0, rows) + spatial)
+        return self.head(visual).index_select(0, rows) + self.spatial_head(spatial)

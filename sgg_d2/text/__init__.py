@@ -1,1 +1,1 @@
-"""Frozen language models: the CLIP text encoder, and word vectors for class names."""
+"""Frozen language models: CLIP and BERT as text encoders, and word vectors for class names."""

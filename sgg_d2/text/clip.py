@@ -1,18 +1,36 @@
 """CLIP's frozen text encoder, for plain texts and for prompts with learned tokens."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
+import msgspec
 import torch
-from torch import Tensor
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sgg_d2.errors import InputError
 from sgg_d2.precision import in_float32
+from sgg_d2.text.encoder import TextEncoder
 
 _PLAIN_TOWER = {"context_length", "vocab_size", "width", "heads", "layers"}
+CLIP_SHAPE, _WEIGHTS = "clip_text.json", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class _Tower:
+    vocab_size: int
+    width: int
+    output_dim: int
+    context_length: int
+    heads: int
+    layers: int
+    quick_gelu: bool
 
 
 @in_float32
@@ -24,11 +42,8 @@ def _causal_attention(qkv: Tensor) -> Tensor:
     return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
-class TextEncoder:
-    """The text tower of an open_clip model.
-
-    It is deliberately no `nn.Module`, which keeps it out of optimizers and saved weights.
-    """
+class ClipEncoder(TextEncoder):
+    """The text tower of an open_clip model. A text's feature is read at its end token."""
 
     def __init__(self, clip: Any, tokenizer: Callable[[Sequence[str]], Tensor]):
         self.clip = clip.eval().requires_grad_(False)
@@ -36,19 +51,16 @@ class TextEncoder:
         self.device = clip.positional_embedding.device
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Return (B, L, W) token embeddings, cut to the longest text, and the (B,) end positions.
-
-        Attention is causal, so the padding that is cut could not have changed any output.
-        """
+        """Attention is causal, so the padding that is cut could not have changed any output."""
         tokens = self.tokenizer(texts).to(self.device)
         ends = tokens.argmax(dim=1)  # the end token has the highest id
         return self.clip.token_embedding(tokens[:, : int(ends.max()) + 1]), ends
 
     def encode_tokens(self, embeddings: Tensor, ends: Tensor) -> Tensor:
-        """Return (B, D) features read at `ends`. Gradients flow through to `embeddings`.
+        """Run open_clip's layers on the texts' tokens alone, packed into rows.
 
-        This runs open_clip's layers on the texts' tokens alone, packed into rows. Its own forward
-        would spend most of HP's training step on padding and on a kernel meant for long texts.
+        Its own forward would spend most of HP's training step on padding and on a kernel meant for
+        long texts.
         """
         clip, (batch, length, _) = self.clip, embeddings.shape
         places = (
@@ -64,14 +76,42 @@ class TextEncoder:
             rows = rows + block.mlp(block.ln_2(rows))
         return clip.ln_final(rows[(ends + 1).cumsum(dim=0) - 1]) @ clip.text_projection
 
-    @torch.no_grad()
-    def encode(self, texts: Sequence[str], batch_size: int = 256) -> Tensor:
-        """Return the (B, D) unnormalised features of one or more texts."""
-        batches = (texts[start : start + batch_size] for start in range(0, len(texts), batch_size))
-        return torch.cat([self.encode_tokens(*self.tokenize(batch)) for batch in batches])
+    def save(self, folder: Path) -> None:
+        from open_clip.transformer import QuickGELU
+
+        clip, blocks = self.clip, self.clip.transformer.resblocks
+        shape = _Tower(
+            vocab_size=clip.token_embedding.num_embeddings,
+            width=clip.token_embedding.embedding_dim,
+            output_dim=clip.text_projection.shape[1],
+            context_length=len(clip.positional_embedding),
+            heads=blocks[0].attn.num_heads,
+            layers=len(blocks),
+            quick_gelu=isinstance(blocks[0].mlp.gelu, QuickGELU),
+        )
+        folder.mkdir()
+        (folder / CLIP_SHAPE).write_bytes(msgspec.json.encode(shape))
+        state = {k: v.contiguous() for k, v in clip.state_dict().items() if k != "logit_scale"}
+        save_file(state, folder / _WEIGHTS)
+
+    @classmethod
+    def load(cls, folder: Path, device: str) -> Self:
+        """Read what :meth:`save` wrote."""
+        from open_clip.tokenizer import SimpleTokenizer
+        from open_clip.transformer import QuickGELU, TextTransformer
+
+        try:
+            shape = asdict(msgspec.json.decode((folder / CLIP_SHAPE).read_bytes(), type=_Tower))
+            tower = TextTransformer(
+                act_layer=QuickGELU if shape.pop("quick_gelu") else nn.GELU, **shape
+            )
+            tower.load_state_dict(load_file(folder / _WEIGHTS))
+        except (ValueError, RuntimeError, SafetensorError) as error:
+            raise InputError(f"{folder}: damaged ({error}). Copy the bundle again.") from None
+        return cls(tower.to(device), SimpleTokenizer(context_length=shape["context_length"]))
 
 
-def text_encoder_widths(name: str) -> tuple[int, int]:
+def clip_widths(name: str) -> tuple[int, int]:
     """Return the token width and output width of an open_clip model, without loading it."""
     import open_clip  # slow to import, and never needed for prediction
 
@@ -85,7 +125,7 @@ def text_encoder_widths(name: str) -> tuple[int, int]:
 
 
 @cache
-def load_text_encoder(name: str, weights: str, device: str) -> TextEncoder:
+def load_clip(name: str, weights: str, device: str) -> ClipEncoder:
     """Load pretrained weights by tag or from a file. Never falls back to random ones."""
     import open_clip
 
@@ -101,4 +141,4 @@ def load_text_encoder(name: str, weights: str, device: str) -> TextEncoder:
             "open_clip_model.safetensors."
         ) from None
     del clip.visual
-    return TextEncoder(clip.to(device), open_clip.get_tokenizer(name))
+    return ClipEncoder(clip.to(device), open_clip.get_tokenizer(name))

@@ -9,7 +9,7 @@ from sgg_d2.checkpoint.official.names import PREDICTOR
 from sgg_d2.checkpoint.weights import RELATION_HEAD
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling.heads.prompts import PromptEncoder
-from sgg_d2.text.clip import TextEncoder
+from sgg_d2.text.clip import ClipEncoder
 
 _ENCODER = PREDICTOR + "text_encoder."
 # The fixed embeddings around each prompt repeat rows of the encoder's table.
@@ -29,7 +29,7 @@ def take_prompts(
         k: v for k, v in clip.state_dict().items() if k.startswith(("visual.", "logit_scale"))
     }
     clip.load_state_dict(others | tower)
-    encoder = TextEncoder(clip, open_clip.get_tokenizer(encoder_name))
+    encoder = ClipEncoder(clip, open_clip.get_tokenizer(encoder_name))
     text = PromptEncoder(encoder, vocabulary)
     # The release reads each prompt where the bare name's end token would have been.
     text.readouts = encoder.tokenize(vocabulary.predicates)[1]
@@ -43,8 +43,5 @@ def take_prompts(
     ours = {
         "tokens": torch.stack(tokens),
         "log_scales": torch.stack([base, shared, shared]),
-        "is_tail": torch.zeros(
-            len(vocabulary.predicates), dtype=torch.bool
-        ),  # only training reads it
     }
     return {f"{RELATION_HEAD}classifier.{name}": value for name, value in ours.items()}, text

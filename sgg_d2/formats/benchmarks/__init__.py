@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sgg_d2.errors import InputError
@@ -48,6 +49,14 @@ BENCHMARKS = {
         "VG-SGG-with-attri.h5, VG-SGG-dicts-with-attri.json, image_data.json and the photos in "
         "VG_100K/; DATASET.md at https://github.com/KaihuaTang/Scene-Graph-Benchmark.pytorch "
         "links them",
+    ),
+    "vg1800": Benchmark(
+        "vg",
+        "VG.h5",
+        partial(visual_genome.read, stem="VG"),
+        _SPLITS,
+        "VG.h5 and VG-dicts.json of VG-1800, which https://github.com/waxnkw/IETrans-SGG.pytorch "
+        "links, with image_data.json and the photos in VG_100K/",
     ),
     "oiv6": Benchmark(
         "openimages/open_image_v6",

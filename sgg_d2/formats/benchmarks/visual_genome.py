@@ -1,4 +1,4 @@
-"""VG150, with the splits and filters of Scene-Graph-Benchmark."""
+"""VG150 and VG-1800, with the splits and filters of Scene-Graph-Benchmark."""
 
 from pathlib import Path
 
@@ -13,7 +13,8 @@ SPLIT_SIZES = {"train": 57_723, "val": 5_000, "test": 26_446}
 _CORRUPT = {"1592", "1722", "4616", "4617"}  # in image_data.json, but not in the HDF5 file
 
 
-def read(root: Path) -> dict[str, Annotations]:
+def read(root: Path, stem: str = "VG-SGG") -> dict[str, Annotations]:
+    """Read VG150, or with the `stem` "VG", IETrans's VG-1800, which has a val split of its own."""
     import h5py  # only this layout needs it
 
     def either(stem: str, suffix: str) -> Path:
@@ -21,7 +22,7 @@ def read(root: Path) -> dict[str, Annotations]:
         fuller = root / f"{stem}-with-attri{suffix}"
         return plain if plain.exists() and not fuller.exists() else fuller
 
-    path = either("VG-SGG", ".h5")
+    path = either(stem, ".h5")
     with path.open("rb") as file, h5py.File(file) as content:
         ranges = [f"img_to_{end}_{kind}" for kind in ("box", "rel") for end in ("first", "last")]
         spans = np.column_stack([content[key][:] for key in ranges])
@@ -29,7 +30,7 @@ def read(root: Path) -> dict[str, Annotations]:
             content[k][:].ravel() for k in ("split", "labels", "predicates")
         )
         centred, pairs = content["boxes_1024"][:], content["relationships"][:]
-    vocabulary = read_dictionary(either("VG-SGG-dicts", ".json"))
+    vocabulary = read_dictionary(either(f"{stem}-dicts", ".json"))
     infos = load_json(root / "image_data.json")
     if len(infos) != len(split):
         infos = [info for info in infos if str(info["image_id"]) not in _CORRUPT]
@@ -60,16 +61,16 @@ def read(root: Path) -> dict[str, Annotations]:
         chosen = (image for row, image in images.items() if split[row] == value)
         return [image for image in chosen if len(image.relations) or not need_relations]
 
-    pool = rows(0)
-    num_val = (
-        VAL_IMAGES if len(pool) > VAL_IMAGES else len(pool) // 10
-    )  # a smaller set in this layout
+    pool, own_val = rows(0), rows(1)
+    num_val = VAL_IMAGES if len(pool) > VAL_IMAGES else len(pool) // 10  # for a smaller set
+    num_val *= not own_val
     splits = {
         "train": pool[num_val:],
-        "val": pool[:num_val],
+        "val": own_val or pool[:num_val],
         "test": rows(2),
         "detector_train": rows(0, need_relations=False)[num_val:],
     }
-    if len(split) == IMAGES and (sizes := {k: len(splits[k]) for k in SPLIT_SIZES}) != SPLIT_SIZES:
+    sizes = {name: len(splits[name]) for name in SPLIT_SIZES}
+    if stem == "VG-SGG" and len(split) == IMAGES and sizes != SPLIT_SIZES:
         raise ValueError(f"its splits have {sizes} images, and the standard ones {SPLIT_SIZES}")
     return {name: Annotations(path, vocabulary, chosen) for name, chosen in splits.items()}

@@ -1,8 +1,10 @@
 """Contexts: they label the objects and let them inform one another."""
 
 from sgg_d2.modeling.context.base import CONTEXTS, Context, ContextOutput
+from sgg_d2.modeling.context.gpsnet import GPSNetContext
 from sgg_d2.modeling.context.motifs import MotifsContext
 from sgg_d2.modeling.context.plain import PlainContext
+from sgg_d2.modeling.context.sha import SHAContext
 from sgg_d2.modeling.context.transformer import TransformerContext
 from sgg_d2.modeling.context.vctree import VCTreeContext
 
@@ -10,8 +12,10 @@ __all__ = [
     "CONTEXTS",
     "Context",
     "ContextOutput",
+    "GPSNetContext",
     "MotifsContext",
     "PlainContext",
+    "SHAContext",
     "TransformerContext",
     "VCTreeContext",
 ]

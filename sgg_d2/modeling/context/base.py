@@ -7,8 +7,9 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from sgg_d2.modeling.batch import RelationBatch
-from sgg_d2.modeling.layers import BoxEncoder, ObjectEmbedding, box_code
-from sgg_d2.modeling.registry import Parts
+from sgg_d2.modeling.geometry import box_code
+from sgg_d2.modeling.layers import BoxEncoder, ObjectEmbedding
+from sgg_d2.registry import Parts
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class ContextOutput:
         logits: (N, C + 1) refined class logits, unless the labels were given.
         final_labels: (N,) the classes to report, if not `labels`.
         counterfactual: (N, D) `features`, had each object's content been the average; for TDE.
+        pair_features: (P, D) for `batch.pairs`, to take the place of their union features.
         losses: any of the context's own, in training.
     """
 
@@ -29,12 +31,14 @@ class ContextOutput:
     final_labels: Tensor | None = None
     counterfactual: Tensor | None = None
     losses: dict[str, Tensor] = field(default_factory=dict)
+    pair_features: Tensor | None = None
 
 
 class Context(nn.Module):
     """Built as `cls(cfg, input_dim)`, the width of the object features."""
 
     output_dim: int
+    pair_dim: int | None = None  # the width of `pair_features`, if it returns any
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_dim: int) -> dict:

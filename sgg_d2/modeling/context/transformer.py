@@ -4,6 +4,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
+from sgg_d2.config import as_keywords
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context.base import CONTEXTS, Context, ContextOutput, ObjectInputs
 from sgg_d2.modeling.layers import BoxEncoder, ObjectEmbedding
@@ -27,10 +28,8 @@ class Encoder(nn.Module):
     @in_float32  # torch's fused layer does not notice autocast on a CPU
     def _attend(self, rows: Tensor, batch: RelationBatch) -> Tensor:
         states = batch.pad(rows)
-        is_padding = ~batch.pad(torch.ones_like(batch.image_index, dtype=torch.bool))
-        is_padding[:, 0] = False  # an image without objects still has to attend to something
         for layer in self.layers:
-            states = layer(states, src_key_padding_mask=is_padding)
+            states = layer(states, src_key_padding_mask=batch.is_padding)
         return batch.unpad(states)
 
 
@@ -63,7 +62,7 @@ class TransformerContext(Context):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_dim: int) -> dict:
-        options = {key.lower(): v for key, v in cfg.MODEL.RELATION.CONTEXT.TRANSFORMER.items()}
+        options = as_keywords(cfg.MODEL.RELATION.CONTEXT.TRANSFORMER)
         return super().from_config(cfg, input_dim) | options
 
     def forward(self, batch: RelationBatch) -> ContextOutput:

@@ -20,8 +20,9 @@ from sgg_d2.modeling.context.base import (
 )
 from sgg_d2.modeling.context.trees import BiTreeLSTM, Forest, TreeLSTM
 from sgg_d2.modeling.debias.frequency import log_frequencies
+from sgg_d2.modeling.geometry import box_code
 from sgg_d2.modeling.inclusive import grow
-from sgg_d2.modeling.layers import BatchNorm, BoxEncoder, ObjectEmbedding, RunningMean, box_code
+from sgg_d2.modeling.layers import BatchNorm, BoxEncoder, ObjectEmbedding, RunningMean
 from sgg_d2.modeling.priors import Priors
 from sgg_d2.precision import in_float32
 

@@ -1,6 +1,17 @@
-"""What acts on any classifier's logits: the frequency bias and the predicate loss."""
+"""What acts on any classifier's logits: the frequency bias, the predicate loss and GCL."""
 
+from sgg_d2.modeling.debias.equalization import EqualizationV1, EqualizationV2
 from sgg_d2.modeling.debias.frequency import FrequencyBias
-from sgg_d2.modeling.debias.losses import LOSSES, PredicateLoss
+from sgg_d2.modeling.debias.groups import GroupLearning
+from sgg_d2.modeling.debias.losses import LOSSES, Focal, PredicateLoss, Reweighted
 
-__all__ = ["LOSSES", "FrequencyBias", "PredicateLoss"]
+__all__ = [
+    "LOSSES",
+    "EqualizationV1",
+    "EqualizationV2",
+    "Focal",
+    "FrequencyBias",
+    "GroupLearning",
+    "PredicateLoss",
+    "Reweighted",
+]

@@ -16,10 +16,11 @@ class FrequencyBias(nn.Module):
     def __init__(self, num_classes: int, num_predicates: int):
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(num_classes, num_classes, num_predicates))
+        self.scope: Tensor | int = 1  # (R,) flags, if only some predicates are to be counted
 
     def initialize(self, priors: Priors) -> None:
         counts = torch.from_numpy(priors.statistics.pair_counts())
-        self.bias.copy_(log_frequencies(counts))
+        self.bias.copy_(log_frequencies(counts * self.scope))
 
     def forward(self, classes: Tensor) -> Tensor:
         """Return (P, R) logits for (P, 2) subject and object classes."""

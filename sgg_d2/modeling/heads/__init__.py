@@ -1,5 +1,6 @@
 """Predicate heads. An embedding makes one vector of a pair, and a classifier scores it."""
 
+from sgg_d2.modeling.heads.additive import AdditiveEmbedding
 from sgg_d2.modeling.heads.base import (
     CLASSIFIERS,
     EMBEDDINGS,
@@ -9,6 +10,8 @@ from sgg_d2.modeling.heads.base import (
 )
 from sgg_d2.modeling.heads.causal import CausalClassifier, CausalEmbedding
 from sgg_d2.modeling.heads.gated import GatedEmbedding
+from sgg_d2.modeling.heads.hfc import HierarchicalLinear
+from sgg_d2.modeling.heads.hierarchy import HierarchicalClassifier
 from sgg_d2.modeling.heads.hp import HierarchicalPrompts
 from sgg_d2.modeling.heads.linear import LinearClassifier
 from sgg_d2.modeling.heads.penet import PENetEmbedding
@@ -17,11 +20,14 @@ from sgg_d2.modeling.heads.prototypes import PrototypeClassifier
 __all__ = [
     "CLASSIFIERS",
     "EMBEDDINGS",
+    "AdditiveEmbedding",
     "CausalClassifier",
     "CausalEmbedding",
     "Classifier",
     "Embedding",
     "GatedEmbedding",
+    "HierarchicalClassifier",
+    "HierarchicalLinear",
     "HierarchicalPrompts",
     "LinearClassifier",
     "PENetEmbedding",

@@ -1,5 +1,6 @@
 """The two halves of a predicate head. N objects, P pairs, R predicates, D width."""
 
+import copy
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
-from sgg_d2.modeling.registry import Parts
+from sgg_d2.registry import Parts
 
 
 class Embedding(nn.Module):
@@ -42,15 +43,31 @@ class Classifier(nn.Module):
         """Return (P, R) logits, background first. P may be zero, and rows must be independent."""
         raise NotImplementedError
 
+    def score(self, embeddings: Tensor, classes: Tensor) -> Tensor:
+        """As :meth:`forward`, for a classifier that also reads the pairs' (P, 2) classes."""
+        return self(embeddings)
+
     def forward_train(
         self, embeddings: Tensor, triplets: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    ) -> tuple[Tensor | None, dict[str, Tensor]]:
         """Return the logits for the predicate loss, and any losses of the classifier's own.
+
+        Without logits, there is no predicate loss.
 
         Args:
             triplets: (P, 3) true subject class, object class and predicate.
         """
         return self(embeddings), {}
+
+    def expert(self) -> "Classifier":
+        """Return another classifier, which GCL trains beside this one on fewer classes."""
+        return copy.deepcopy(self)
+
+    def expert_logits(self, embeddings: Tensor, triplets: Tensor, scope: Tensor) -> Tensor:
+        """Return (P, R) training logits, of which only the (R,) `scope`'s columns are read."""
+        logits, _ = self.forward_train(embeddings, triplets)
+        assert logits is not None
+        return logits
 
 
 class VectorClassifier(Classifier):

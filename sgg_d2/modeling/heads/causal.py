@@ -9,27 +9,10 @@ from torch import Tensor, nn
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
 from sgg_d2.modeling.distributed import cross_entropy
+from sgg_d2.modeling.geometry import pair_geometry
 from sgg_d2.modeling.heads.base import CLASSIFIERS, EMBEDDINGS, Classifier, Embedding
 from sgg_d2.modeling.heads.gated import GatedEmbedding
 from sgg_d2.modeling.layers import RunningMean
-from sgg_d2.modeling.union import union_boxes
-
-
-def _describe(boxes: Tensor) -> Tensor:
-    size = boxes[:, 2:] - boxes[:, :2] + 1
-    return torch.cat([boxes, boxes[:, :2] + size / 2, size], dim=1)
-
-
-def pair_geometry(batch: RelationBatch, pairs: Tensor) -> Tensor:
-    """Return (P, 32): corners, centre and size of the subject, object, union and intersection.
-
-    The last two add their +1 after scaling. That is the release's slip, and its weights expect it.
-    """
-    objects = _describe(batch.boxes) / batch.extents.amax(dim=1, keepdim=True).clamp(min=100)
-    first, second = objects[pairs[:, 0]], objects[pairs[:, 1]]
-    start, end = first[:, :2].maximum(second[:, :2]), first[:, 2:4].minimum(second[:, 2:4])
-    shared = _describe(torch.cat([start, end], dim=1)) * (end >= start).all(dim=1, keepdim=True)
-    return torch.cat([first, second, _describe(union_boxes(objects[:, :4], pairs)), shared], dim=1)
 
 
 @EMBEDDINGS.register("causal")

@@ -5,6 +5,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.config import as_keywords
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import ContextOutput
 from sgg_d2.modeling.heads.base import EMBEDDINGS, Embedding
@@ -36,7 +37,7 @@ class GatedEmbedding(Embedding):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, context_dim: int, union_dim: int) -> dict:
-        options = {key.lower(): v for key, v in cfg.MODEL.RELATION.EMBEDDING.GATED.items()}
+        options = as_keywords(cfg.MODEL.RELATION.EMBEDDING.GATED)
         return super().from_config(cfg, context_dim, union_dim) | options
 
     def prepare(self, context: ContextOutput, batch: RelationBatch) -> list[Tensor]:

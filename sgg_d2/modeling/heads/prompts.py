@@ -1,10 +1,19 @@
 """The text side of HP: learned prompts for predicates, and fixed texts for triplets."""
 
-import torch
-from torch import Tensor
+from collections.abc import Sequence
+from functools import cached_property
 
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
-from sgg_d2.text.clip import TextEncoder
+from sgg_d2.precision import in_float32
+from sgg_d2.text.encoder import TextEncoder
+
+MAX_TABLE_BYTES = 4 * 2**30
 
 
 class PromptEncoder:
@@ -33,6 +42,12 @@ class PromptEncoder:
             tokens.index_put((rows, places), learned), self.readouts[predicates]
         )
 
+    @cached_property
+    def names(self) -> Tensor:
+        """(R, D) features of the bare names: the fixed prompts, RP."""
+        with torch.autocast(self.ends.device.type, enabled=False):
+            return self.encoder.encode(self.predicates)
+
     def encode_triplets(self, triplets: Tensor) -> Tensor:
         """Return (B, D) features of "subject predicate object", encoding each text only once.
 
@@ -41,6 +56,56 @@ class PromptEncoder:
         """
         keys = [tuple(row) for row in triplets.tolist()]
         if new := sorted(set(keys) - self._triplet_features.keys()):
-            texts = [f"{self.objects[s]} {self.predicates[p]} {self.objects[o]}" for s, o, p in new]
-            self._triplet_features.update(zip(new, self.encoder.encode(texts), strict=True))
+            self._triplet_features.update(zip(new, self._encode_rows(new), strict=True))
         return torch.stack([self._triplet_features[key] for key in keys])
+
+    def encode_pairs(self, classes: Sequence[Sequence[int]]) -> Tensor:
+        """Return (U, R, D) unit features of every triplet of U subject and object classes."""
+        rows = [(*pair, predicate) for pair in classes for predicate in range(len(self.predicates))]
+        return F.normalize(self._encode_rows(rows).float(), dim=1).unflatten(0, (len(classes), -1))
+
+    def _encode_rows(self, rows: Sequence[tuple[int, ...]]) -> Tensor:
+        return self.encoder.encode(
+            [f"{self.objects[s]} {self.predicates[p]} {self.objects[o]}" for s, o, p in rows]
+        )
+
+
+class TripletTable(nn.Module):
+    """EDTP: every triplet's feature, computed once and saved with the weights."""
+
+    features: Tensor
+    is_filled: Tensor
+
+    def __init__(self, num_classes: int, num_predicates: int, dim: int):
+        super().__init__()
+        if (size := 2 * num_classes**2 * num_predicates * dim) > MAX_TABLE_BYTES:
+            raise InputError(
+                f"EDTP's table would take {size / 2**30:.1f} GB, and the limit is "
+                f"{MAX_TABLE_BYTES // 2**30}. BP_FORMAT dtp gives the same scores without one."
+            )
+        shape = num_classes, num_classes, num_predicates, dim
+        self.register_buffer("features", torch.zeros(shape, dtype=torch.float16))
+        self.register_buffer("is_filled", torch.tensor(False))
+
+    @torch.no_grad()
+    def fill(self, text: PromptEncoder) -> None:
+        if not self.is_filled:
+            for subject, row in enumerate(tqdm(self.features, "Encoding every triplet", delay=2)):
+                row.copy_(text.encode_pairs([(subject, other) for other in range(len(row))]))
+            self.is_filled.fill_(True)
+
+    def forward(self, classes: Tensor) -> Tensor:
+        """Return what :meth:`PromptEncoder.encode_pairs` would for (U, 2) classes."""
+        return self.features[classes[:, 0], classes[:, 1]].float()
+
+
+@in_float32
+def grouped_cosine(visual: Tensor, vectors: Tensor, groups: Tensor) -> Tensor:
+    """Return (P, R) cosines of each row with the unit `vectors` (U, R, D) of its group.
+
+    One product a group, since gathering the vectors would take (P, R, D).
+    """
+    order = groups.argsort()
+    parts = F.normalize(visual[order], dim=1).split(groups.bincount().tolist())
+    cosines = [part @ own.T for part, own in zip(parts, vectors, strict=True)]
+    return torch.cat(cosines)[order.argsort()]

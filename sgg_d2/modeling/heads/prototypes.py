@@ -1,5 +1,6 @@
 """PE-Net's classifier: match each pair to a prototype made from its predicate's name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,20 +9,26 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.config import as_keywords
+from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.modeling.distributed import mean_over_ranks
 from sgg_d2.modeling.heads.base import CLASSIFIERS, VectorClassifier
 from sgg_d2.modeling.layers import INITIAL_LOG_SCALE, PredicateEmbedding, mlp, scaled_cosine
 from sgg_d2.precision import in_float32
 
+LOSS_NAMES = ("e_sim", "e_euc", "r_sim", "r_euc")
+
 
 @in_float32
-def margin_loss(points: Tensor, prototypes: Tensor, own: Tensor, k: int, margin: float) -> Tensor:
-    """Ask each point to be nearer its `own` prototype, by `margin`, than the k nearest others.
-
-    Distances are squared, and come from one matrix product instead of (P, R, D) differences.
-    """
+def squared_distances(points: Tensor, prototypes: Tensor) -> Tensor:
+    """Return (P, R) distances from one matrix product, instead of (P, R, D) differences."""
     norms = points.square().sum(dim=1, keepdim=True) + prototypes.square().sum(dim=1)
-    distances = norms - 2 * points @ prototypes.T
+    return norms - 2 * points @ prototypes.T
+
+
+def margin_loss(points: Tensor, prototypes: Tensor, own: Tensor, k: int, margin: float) -> Tensor:
+    """Ask each point to be nearer its `own` prototype, by `margin`, than the k nearest others."""
+    distances = squared_distances(points, prototypes)
     others = distances.scatter(1, own[:, None], torch.inf)
     nearest = others.topk(min(k, len(prototypes) - 1), dim=1, largest=False).values.mean(dim=1)
     shortfall = distances.gather(1, own[:, None]).squeeze(1) - nearest + margin
@@ -44,31 +51,35 @@ class PrototypeSpace:
     k1: int = 10
     gamma2: float = 7.0
     k2: int = 1
+    losses: Sequence[str] = LOSS_NAMES
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> Self:
-        return cls(
-            **{key.lower(): v for key, v in cfg.MODEL.RELATION.CLASSIFIER.PROTOTYPES.items()}
-        )
+        space = cls(**as_keywords(cfg.MODEL.RELATION.CLASSIFIER.PROTOTYPES))
+        for name in space.losses:
+            if name not in LOSS_NAMES:
+                raise unknown_name("entry of PROTOTYPES.LOSSES", name, LOSS_NAMES)
+        if not {"e_sim", "e_euc"} & set(space.losses):
+            raise InputError("PROTOTYPES.LOSSES needs e_sim or e_euc: the others see no pair.")
+        return space
 
-    def layers(self, word_dim: int, dim: int) -> tuple[nn.Module, nn.Module]:
-        """Return the map from words to `dim`, and the one to 2 × `dim` that pairs share."""
-        to_prototype = mlp(word_dim, dim // 2, dim)
-        return to_prototype, nn.Sequential(
-            nn.ReLU(), nn.Dropout(self.dropout), mlp(dim, dim, 2 * dim)
-        )
+    def to_prototype(self, word_dim: int, dim: int) -> nn.Module:
+        return mlp(word_dim, dim // 2, dim)
 
-    def losses(self, points: Tensor, prototypes: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Return three of PE-Net's four losses. The fourth, L_e_sim, is the predicate loss."""
+    def projection(self, dim: int) -> nn.Module:
+        """Return the map from `dim` to 2 × `dim` that pairs and prototypes share."""
+        return nn.Sequential(nn.ReLU(), nn.Dropout(self.dropout), mlp(dim, dim, 2 * dim))
+
+    def regularize(self, points: Tensor, prototypes: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Return the chosen losses but for L_e_sim, which is the predicate loss."""
         itself = torch.arange(len(prototypes), device=prototypes.device)
-        return {
-            "loss_e_euc": margin_loss(points, prototypes, labels, self.k1, self.gamma1),
-            "loss_r_sim": similarity_loss(prototypes),
+        losses = {
+            "e_euc": margin_loss(points, prototypes, labels, self.k1, self.gamma1),
+            "r_sim": similarity_loss(prototypes),
             # A prototype's distance to itself is zero, which leaves the margin to its neighbours.
-            "loss_r_euc": margin_loss(
-                prototypes, prototypes.detach(), itself, self.k2, self.gamma2
-            ),
+            "r_euc": margin_loss(prototypes, prototypes.detach(), itself, self.k2, self.gamma2),
         }
+        return {f"loss_{name}": loss for name, loss in losses.items() if name in self.losses}
 
 
 @CLASSIFIERS.register("prototypes")
@@ -80,7 +91,8 @@ class PrototypeClassifier(VectorClassifier):
         super().__init__(num_predicates, 2 * input_dim)
         self.space = space
         self.words = PredicateEmbedding(num_predicates, word_dim)
-        self.to_prototype, self.project = space.layers(word_dim, input_dim)
+        self.to_prototype = space.to_prototype(word_dim, input_dim)
+        self.project = space.projection(input_dim)
         self.log_scale = nn.Parameter(torch.tensor(INITIAL_LOG_SCALE))
 
     @classmethod
@@ -92,12 +104,17 @@ class PrototypeClassifier(VectorClassifier):
         return self.project(self.to_prototype(self.words.weight))
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return scaled_cosine(self.project(embeddings), self.class_vectors(), self.log_scale)
+        points, prototypes = self.project(embeddings), self.class_vectors()
+        if "e_sim" not in self.space.losses:  # no angle has been trained
+            return -squared_distances(points, prototypes)
+        return scaled_cosine(points, prototypes, self.log_scale)
 
     def forward_train(
         self, embeddings: Tensor, triplets: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    ) -> tuple[Tensor | None, dict[str, Tensor]]:
         self.stale = True
         points, prototypes = self.project(embeddings), self.compute_vectors()
-        losses = self.space.losses(points, prototypes, triplets[:, 2])
+        losses = self.space.regularize(points, prototypes, triplets[:, 2])
+        if "e_sim" not in self.space.losses:
+            return None, losses
         return scaled_cosine(points, prototypes, self.log_scale), losses

@@ -1,0 +1,2 @@
+_BASE_: [motifs.yaml, ../options/gpsnet.yaml]
+OUTPUT_DIR: output/VG/gpsnet

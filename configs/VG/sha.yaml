@@ -1,0 +1,2 @@
+_BASE_: [motifs.yaml, ../options/sha.yaml]
+OUTPUT_DIR: output/VG/sha

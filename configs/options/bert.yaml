@@ -1,0 +1,6 @@
+# BERT encodes the prompts.
+MODEL:
+  RELATION:
+    CLASSIFIER:
+      HP:
+        LANGUAGE: bert

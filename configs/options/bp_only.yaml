@@ -1,0 +1,6 @@
+# Plain prompts, without the informative levels.
+MODEL:
+  RELATION:
+    CLASSIFIER:
+      HP:
+        LEVELS: [bp]

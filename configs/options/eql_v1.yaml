@@ -1,0 +1,5 @@
+# The equalization loss.
+MODEL:
+  RELATION:
+    LOSS:
+      NAME: eql_v1

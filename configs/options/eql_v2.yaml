@@ -1,0 +1,5 @@
+# The equalization loss, version 2.
+MODEL:
+  RELATION:
+    LOSS:
+      NAME: eql_v2

@@ -1,0 +1,5 @@
+# The focal loss.
+MODEL:
+  RELATION:
+    LOSS:
+      NAME: focal

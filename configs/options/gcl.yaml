@@ -1,0 +1,5 @@
+# Group collaborative learning.
+MODEL:
+  RELATION:
+    GCL:
+      ENABLED: true

@@ -1,0 +1,7 @@
+# GPS-Net, as PySGG builds it.
+MODEL:
+  RELATION:
+    CONTEXT:
+      NAME: gpsnet
+    EMBEDDING:
+      NAME: additive

@@ -1,0 +1,5 @@
+# HP's hierarchy with linear layers in the place of prompts.
+MODEL:
+  RELATION:
+    CLASSIFIER:
+      NAME: hfc

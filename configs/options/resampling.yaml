@@ -1,0 +1,3 @@
+# Bi-level resampling.
+DATALOADER:
+  SAMPLER_TRAIN: BilevelSampler

@@ -1,0 +1,6 @@
+# The base prompt is the predicate's bare name.
+MODEL:
+  RELATION:
+    CLASSIFIER:
+      HP:
+        BP_FORMAT: rp

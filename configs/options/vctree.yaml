@@ -1,0 +1,8 @@
+# VCTree.
+MODEL:
+  RELATION:
+    CONTEXT:
+      NAME: vctree
+    EMBEDDING:
+      GATED:
+        RELU: true

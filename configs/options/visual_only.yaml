@@ -1,0 +1,6 @@
+# The informative losses without their triplet texts.
+MODEL:
+  RELATION:
+    CLASSIFIER:
+      HP:
+        TEXT_LOSS: false

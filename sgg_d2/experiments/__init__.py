@@ -1,0 +1,1 @@
+"""The papers' experiments that are no scene graph run: tuning, feature spread, classification."""

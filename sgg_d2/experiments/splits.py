@@ -1,0 +1,49 @@
+"""Run a bundle over one split of a dataset folder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from detectron2.config import CfgNode
+from tqdm import tqdm
+
+from sgg_d2.checkpoint import load_bundle
+from sgg_d2.data import register_folder
+from sgg_d2.engine.loaders import build_test_loader
+from sgg_d2.errors import InputError
+from sgg_d2.formats.folder import read_folder
+from sgg_d2.labels import Vocabulary
+from sgg_d2.modeling import ContextOutput, RelationBatch, SceneGraphRCNN
+
+
+@dataclass(frozen=True)
+class BundleOnSplit:
+    model: SceneGraphRCNN
+    cfg: CfgNode
+    vocabulary: Vocabulary
+    dataset_name: str
+
+    @classmethod
+    def open(cls, bundle: Path, data: Path, split: str, precision: str) -> Self:
+        model, cfg, vocabulary = load_bundle(bundle)
+        if model.relation_head is None:
+            raise InputError(f"{bundle} is a detector alone, and this needs a relation head.")
+        model.precision, cfg.DATALOADER.NUM_WORKERS = precision, 0
+        folder = read_folder(data)
+        if split not in folder.splits or not any(
+            len(image.relations) for image in folder.splits[split].images
+        ):
+            raise InputError(f"{data} has no {split} split with relations. Add a {split}.json.")
+        return cls(model, cfg, vocabulary, register_folder(folder, "folder", vocabulary)[split])
+
+    def images(
+        self, task: str
+    ) -> Iterator[tuple[list[dict[str, Any]], RelationBatch, ContextOutput]]:
+        """Yield each image's inputs, batch and context, with autocast on and gradients off."""
+        cfg = self.cfg.clone()
+        cfg.MODEL.RELATION.TASK = task
+        for inputs in tqdm(build_test_loader(cfg, self.dataset_name), unit="photo", delay=2):
+            with torch.no_grad(), self.model.autocast():
+                yield inputs, *self.model.relation_head.perceive(*self.model.perceive(inputs))
