@@ -14,7 +14,7 @@ CONFIG_PACKAGES = sorted(
 
 setup(
     name="sgg_d2",
-    version="0.1.0",
+    version="0.2.0",
     description="Scene graph generation on detectron2: HP, PE-Net and Motifs",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

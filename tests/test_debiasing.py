@@ -126,7 +126,7 @@ def test_eql_v2_follows_its_accumulators_step_by_step():
 
 
 def tail_recall(loss, gcl=False):
-    """Train a linear classifier on overlapping classes, and return its recall of the rarest three."""
+    """Train a linear classifier on overlapping classes; return its recall of the rarest three."""
     torch.manual_seed(0)
     classifier = LinearClassifier(input_dim=6, num_predicates=6)
     groups = ready(GroupLearning(classifier, None, 6, [1, 1, 3])) if gcl else torch.nn.Module()

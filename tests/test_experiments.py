@@ -122,8 +122,8 @@ def test_the_methods_on_the_data_change_the_batches_and_only_few_shots_the_count
         ("+hp+npg+eql_v1", " ".join(NPG), "offset per predicate"),
         (
             "+hp+npg",
-            " ".join([*NPG[:2], "DATASETS.NOVEL.WITHHOLD [abuve]"]),
-            "Did you mean 'above'",
+            " ".join([*NPG[:2], "DATASETS.NOVEL.WITHHOLD [behnd]"]),
+            "Did you mean 'behind'",
         ),
         ("", "MODEL.ROI_BOX_HEAD.LONG_TAIL True", "leaves none for relations"),
         (

@@ -37,7 +37,8 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Return the main parser, and each command's own."""
     parser = argparse.ArgumentParser(
         prog="sgg-d2",
         description="Scene graph generation on detectron2.",
@@ -48,9 +49,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
+    return parser, subparsers.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser, subparsers = build_parsers()
     words = list(sys.argv[1:] if argv is None else argv)
     if words and words[0] in COMMANDS:  # only a subparser takes flags between its positionals
-        args = subparsers.choices[words[0]].parse_intermixed_args(words[1:])
+        args = subparsers[words[0]].parse_intermixed_args(words[1:])
     else:
         args = parser.parse_args(words)
     return exit_status(partial(args.run, args))
