@@ -8,7 +8,7 @@ dependencies:
   - pytorch>=2.8
   - open-clip-torch>=3.0
   - timm
-  - transformers  # BERT, and CaCao
+  - transformers>=5  # BERT, and CaCao
   - scikit-learn  # CaCao, and the long-tailed digits
   - py-opencv=*=headless*
   - h5py

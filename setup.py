@@ -44,8 +44,8 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "experiments": ["scikit-learn", "transformers"],
-        "dev": ["hypothesis", "mypy", "pytest", "ruff", "scikit-learn", "transformers"],
+        "experiments": ["scikit-learn", "transformers>=5"],
+        "dev": ["hypothesis", "mypy", "pytest", "ruff", "scikit-learn", "transformers>=5"],
     },
     entry_points={"console_scripts": ["sgg-d2 = sgg_d2.cli:main"]},
 )

@@ -42,7 +42,8 @@ class Parts(Generic[T]):
         """Build the part that `MODEL.RELATION.<key>` names, with its `ARGS` as keywords."""
         node, source = cfg.MODEL.RELATION[self.key], f"MODEL.RELATION.{self.key}"
         cls = self.get(node.NAME, f"{source}.NAME")
-        accepted = inspect.getfullargspec(cls).kwonlyargs
+        parameters = inspect.signature(cls).parameters.values()
+        accepted = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         for key in node.ARGS:
             if key.lower() not in accepted:
                 raise unknown_name(f"key under {source}.ARGS:", key, map(str.upper, accepted))

@@ -101,7 +101,7 @@ def merge_settings(node: CfgNode, settings: dict[str, Any], prefix: str = "") ->
             value = CfgNode._decode_cfg_value(value)
             if isinstance(default, list | tuple) and isinstance(value, str):
                 with suppress(yaml.YAMLError):
-                    value = yaml.safe_load(value)  # names without quotes, as in [bp, fip]
+                    value = yaml.load(value, yaml.BaseLoader)  # unquoted names, as in [on, under]
             if isinstance(default, float) and type(value) is int:
                 value = float(value)
             elif isinstance(default, bool) and value in ("true", "false"):

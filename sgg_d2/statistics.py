@@ -73,7 +73,10 @@ class TrainingStatistics:
             "boxes": num_boxes,
             "relations": len(self.triplets),
             "empty boxes": num_boxes - sum(len(image.boxes) for image in kept),
-            "unusable relations": len(self.triplets) - sum(len(image.relations) for image in kept),
+            "unusable relations": sum(
+                len(whole.relations) - len(part.relations)
+                for whole, part in zip(self.images, kept, strict=True)
+            ),
             "images without boxes": sum(len(image.boxes) == 0 for image in kept),
             "images without relations": sum(len(image.relations) == 0 for image in kept),
         }

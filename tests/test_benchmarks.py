@@ -13,9 +13,10 @@ from helpers import SHARED, needs_shared, read_json, write_json
 from PIL import Image
 
 import sgg_d2.data  # noqa: F401 (registers the datasets)
-from sgg_d2.catalog import vocabulary_of
+from sgg_d2.catalog import labels_of, vocabulary_of
 from sgg_d2.checkpoint import read_checkpoint
 from sgg_d2.cli import main, train_net
+from sgg_d2.data.novel import register_novel_splits
 from sgg_d2.errors import InputError
 from sgg_d2.formats.benchmarks import BENCHMARKS, visual_genome
 from sgg_d2.settings import load_config
@@ -47,6 +48,22 @@ def write_visual_genome(root):
         )
     for image_id in ids:
         Image.new("RGB", (512, 256)).save(root / f"VG_100K/{image_id}.jpg")
+
+
+def test_vg1800s_files_give_the_novel_split(tmp_path, monkeypatch):
+    write_visual_genome(root := tmp_path / "vg")
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    names = {"label_to_idx": {"hat": 1, "man": 2}, "predicate_to_idx": {"on": 1, "atop": 2}}
+    write_json(root / "VG-dicts.json", names)
+    with h5py.File(shutil.copy(root / "VG-SGG.h5", root / "VG.h5"), "r+") as file:
+        file["split"][10:12] = [1, 2]  # so its test photos are 11, which VG150 trains on, and 12
+    assert [record["image_id"] for record in DatasetCatalog.get("vg1800_val")] == ["10"]
+
+    register_novel_splits(load_config("VG/npg"))
+
+    (image,) = labels_of("novel")
+    assert (image.image_id, vocabulary_of("novel").predicates[1:]) == ("12", ("atop",))
+    assert image.triplets.tolist() == [[1, 0, 1]]  # by VG150's numbers: a hat atop a man
 
 
 def test_visual_genome_splits_and_boxes(tmp_path, monkeypatch):

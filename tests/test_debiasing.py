@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from sgg_d2.data.resampling import BilevelResampling, few_shot
 from sgg_d2.labels import IGNORED, Vocabulary
-from sgg_d2.modeling import Priors, initialize
+from sgg_d2.modeling import LOSSES, Priors, initialize
 from sgg_d2.modeling.debias import (
     EqualizationV1,
     EqualizationV2,
@@ -26,6 +26,7 @@ from sgg_d2.modeling.debias import (
 from sgg_d2.modeling.debias.losses import CrossEntropy
 from sgg_d2.modeling.heads import LinearClassifier
 from sgg_d2.modeling.pairs import PairSampler
+from sgg_d2.settings import load_config
 from sgg_d2.statistics import TrainingStatistics
 from sgg_d2.text.language import Language
 
@@ -265,8 +266,9 @@ def test_bilevel_resampling_repeats_rare_images_and_thins_their_common_relations
 @given(st.integers(1, 12), st.integers(0, 99))
 def test_few_shots_are_equal_in_number_and_the_other_relations_are_ignored(shots, seed):
     subset = few_shot(long_tailed_images(), [4, 3, 2, 1], shots, seed)
-    counts = TrainingStatistics(subset, Vocabulary.of("a", "pqrs")).predicates.counts
-    assert counts.tolist() == [0, shots, min(shots, 10), 1, 0]
+    statistics = TrainingStatistics(subset, Vocabulary.of("a", "pqrs"))
+    assert statistics.summary()["unusable relations"] == 0
+    assert statistics.predicates.counts.tolist() == [0, shots, min(shots, 10), 1, 0]
     assert all(image.relations[0, :2].tolist() == [0, 1] for image in subset)
     again = few_shot(long_tailed_images(), [4, 3, 2, 1], shots, seed)
     assert [x.relations.tolist() for x in again] == [x.relations.tolist() for x in subset]
@@ -275,3 +277,8 @@ def test_few_shots_are_equal_in_number_and_the_other_relations_are_ignored(shots
 def test_of_two_predicates_on_one_pair_the_rarer_gets_the_shot():
     image = image_labels(BOXES, [0] * 4, [[0, 1, 1], [0, 1, 2]])
     assert few_shot([image], [2, 1], 5, 0)[0].relations[:, 2].tolist() == [IGNORED, 2]
+
+
+def test_args_reach_a_configurable_part():
+    cfg = load_config("small/motifs+focal", ["MODEL.RELATION.LOSS.ARGS.GAMMA", "0.5"])
+    assert LOSSES.build(cfg).gamma == 0.5

@@ -122,7 +122,7 @@ def test_the_methods_on_the_data_change_the_batches_and_only_few_shots_the_count
         ("+hp+npg+eql_v1", " ".join(NPG), "offset per predicate"),
         (
             "+hp+npg",
-            " ".join([*NPG[:2], "DATASETS.NOVEL.WITHHOLD [behnd]"]),
+            " ".join([*NPG[:2], "DATASETS.NOVEL.WITHHOLD [on,behnd]"]),
             "Did you mean 'behind'",
         ),
         ("", "MODEL.ROI_BOX_HEAD.LONG_TAIL True", "leaves none for relations"),
@@ -134,6 +134,12 @@ def test_the_methods_on_the_data_change_the_batches_and_only_few_shots_the_count
         ("+hp", f"{HP}LEVELS [bp,mgip]", "up to MGIP"),
         ("+reweighting", f"{RELATION}LOSS.REWEIGHTED.BETA 1", "must be between"),
         ("+gcl", f"{RELATION}GCL.GROUPS [4,0]", "positive sizes"),
+        ("+hp_i", "", "LEVELS would have no effect on the linear classifier"),
+        ("+hfc+bert", "", "LANGUAGE would have no effect on the hfc classifier"),
+        ("+eql_v2", "MODEL.RELATION_ON False", "only with MODEL.ROI_BOX_HEAD.LONG_TAIL"),
+        ("+hp+npg", " ".join([*NPG, "MODEL.RELATION_ON False"]), "NOVEL acts on relations"),
+        ("+hp+npg", " ".join([*NPG[:3], "1"]), "withholds every predicate"),
+        ("+gcl", "DATASETS.SHOTS 3", "GCL has no groups"),
         ("+gcll", "", "Did you mean 'gcl'"),
     ],
 )
@@ -402,6 +408,14 @@ class Repeated(Context):
     assert train(tmp_path / "run", *flags, f"{RELATION}CONTEXT.ARGS.TIMES", "3") == 0
     weights = read_checkpoint(tmp_path / "run/model")["model"]
     assert weights["roi_heads.relation_head.embedding.roles.weight"].shape[1] == 3 * 16
+    again = ["--resume", *flags, f"{RELATION}CONTEXT.ARGS.TIMES", "3"]
+    for overrides, cause in (
+        (again[:-2], "TIMES 3 (now 'unset')"),
+        ([*again, f"{RELATION}HEAD_FRACTION", "0.9"], "HEAD_FRACTION 0.2 (now 0.9)"),
+        ([*again, "DATASETS.SHOTS", "9"], "SHOTS 0 (now 9)"),
+    ):
+        assert train(tmp_path / "run", *overrides) == 2
+        assert cause in capsys.readouterr().err
     del sys.modules["sgg_d2_plugin_doubled"].CONTEXTS.classes["repeated"]
 
 
@@ -410,17 +424,21 @@ def test_two_processes_share_eqls_accumulators_and_the_gradient_statistics(
 ):
     places = ["DATASETS.FOLDER", data, "OUTPUT_DIR", tmp_path, f"{RELATION}TASK", "predcls"]
     flags = [
-        "--config-file=demo/shapes+hfc+eql_v2+resampling",
+        "--config-file=demo/shapes+hfc+eql_v2",
         "--num-gpus=2",
         *tiny,
         *detector,
         *places,
     ]
-    flags += [f"{RELATION}GRADIENT_STATISTICS", "True"]
+    flags += [f"{RELATION}GRADIENT_STATISTICS", "True", f"{RELATION}PAIRS_PER_IMAGE", "999"]
+    flags += ["SOLVER.MAX_ITER", "10", "DATALOADER.FILTER_EMPTY_ANNOTATIONS", "False"]
     subprocess.run([sys.executable, ROOT / "tools/train_net.py", *flags], check=True, timeout=300)
     state = read_checkpoint(tmp_path / "model")["model"]
     eql, sums = (
         state[f"roi_heads.relation_head.{k}"] for k in ("loss.gradients", "gradients.sums")
     )
+    # Both ranks' photos count: with every pair drawn, an epoch is all of them.
+    counts = np.bincount([x["image_id"] for x in read_json(data / "train.json")["annotations"]])
+    assert sums[0, 3].sum() == (counts * (counts - 1)).sum()
     # EQL's own sums are of |σ - y| on the whole batch; the statistics' are its loss's gradients.
     torch.testing.assert_close(sums[0, :2], eql, rtol=1e-4, atol=1e-6)

@@ -326,6 +326,7 @@ def test_a_tail_classs_gradient_ratio_rises_from_bp_to_fip_to_iip(tiny_clip):
         (loss + sum(losses.values())).backward()
         optimizer.step()
 
+    torch.testing.assert_close(hp.state_dict()["vectors"], hp.compute_vectors(), atol=1e-6, rtol=0)
     report = statistics.report(priors().classes, 0.2)
     assert (report["predicates"], report["head_predicates"]) == (
         list(VOCABULARY.predicates[1:]),

@@ -1,9 +1,10 @@
 """Label the training split's unannotated pairs with CaCao, for DATASETS.EXTRA_RELATIONS."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from pathlib import Path
 
+from sgg_d2.cli.arguments import add_precision, positive
 from sgg_d2.errors import InputError, require
 from sgg_d2.outputs import refuse_existing
 
@@ -19,25 +20,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--bert", default=BERT, metavar="NAME|DIR", help=f"default: {BERT}")
     add(
         "--epochs",
-        type=_positive,
+        type=positive,
         nargs="+",
         default=[5],
         metavar="N",
         help="of every stage (default: 5), or of the visual layer, the text prompts and the head",
     )
-    add("--grid", type=_positive, metavar="N", help="pool the ViT's patches to N×N: faster")
-    add("--clusters", type=_positive, metavar="N", help="default: 39 for every 50 predicates")
-    add("--max-per-predicate", type=_positive, default=3000, metavar="N", help="default: 3000")
+    add("--grid", type=positive, metavar="N", help="pool the ViT's patches to N×N: faster")
+    add("--clusters", type=positive, metavar="N", help="default: 39 for every 50 predicates")
+    add("--max-per-predicate", type=positive, default=3000, metavar="N", help="default: 3000")
     add("--favor-tail", action="store_true", help="invert the released loss's ratio of counts")
-    add("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    add_precision(parser)
     add("--seed", type=int, default=0)
     add("--overwrite", action="store_true", help="replace an existing output")
-
-
-def _positive(text: str) -> int:
-    if not (text.isdecimal() and int(text) > 0):
-        raise ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
 
 
 def run(args: Namespace) -> None:

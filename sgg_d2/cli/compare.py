@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sgg_d2.analysis.comparison import Comparison, compare
 from sgg_d2.analysis.plausible import read_plausible
-from sgg_d2.cli.plot import positive
+from sgg_d2.cli.arguments import positive
 from sgg_d2.errors import InputError, abridged, require_detectron2
 from sgg_d2.evaluation.files import GroundTruth
 from sgg_d2.formats.schema import Id

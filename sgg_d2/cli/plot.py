@@ -1,9 +1,10 @@
 """Draw a chart of runs' results or of a dataset's class counts."""
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from sgg_d2.cli.arguments import positive
 from sgg_d2.errors import InputError
 from sgg_d2.outputs import refuse_existing
 
@@ -28,12 +29,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--top", type=positive, metavar="N", help="the commonest classes (default: all; gain: 45)")
     add("--of", choices=["objects", "predicates"], help="for counts (default: predicates)")
     add("--overwrite", action="store_true", help="replace an existing output")
-
-
-def positive(text: str) -> int:
-    if not (text.isdecimal() and int(text) > 0):
-        raise ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
 
 
 def run(args: Namespace) -> None:

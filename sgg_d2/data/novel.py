@@ -79,6 +79,8 @@ def _withheld(cfg: CfgNode, vocabulary: Vocabulary) -> list[str]:
 def _register_base(datasets: CfgNode, own: Vocabulary, withheld: Sequence[str]) -> None:
     """A withheld relation becomes an unannotated pair, as a novel one is in a real training set."""
     base = Vocabulary.of(own.objects, [name for name in own.predicates if name not in withheld])
+    if len(base.predicates) == 1:
+        raise InputError("DATASETS.NOVEL withholds every predicate. Leave some to train on.")
     train = [name + BASE_SUFFIX for name in datasets.TRAIN]
     for key in ("TRAIN", "VAL", "TEST"):
         for name in datasets[key]:

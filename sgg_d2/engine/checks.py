@@ -76,6 +76,9 @@ _FREE = re.compile(
     r"DEVICE|\.WEIGHTS|FILE|(TEXT_ENCODER|BERT).NAME|_TEST|CHUNK|LATE_NMS|\.HEAD_(FRACTION|COUNT)"
     r"|HAS_DETECTOR"
 )
+_MODEL = ("MODEL.", "INPUT.FORMAT", "SOLVER.OPTIMIZER")
+# What else makes the method, and so must last until training ends.
+_METHOD = re.compile(r"\.HEAD_FRACTION|SAMPLER_TRAIN|BILEVEL|SHOTS|EXTRA_RELATIONS|WITHHOLD")
 # Test-time choices that make it another method, and so change only on request.
 _ON_REQUEST = re.compile(r"ALPHAS|RELATION_NMS|TDE")
 
@@ -104,19 +107,30 @@ def check_settings(cfg: CfgNode) -> None:
 
 
 def check_same_model(
-    cfg: CfgNode, saved: Mapping[str, Any], source: object, requested: Collection[str] = ()
+    cfg: CfgNode,
+    saved: Mapping[str, Any],
+    source: object,
+    requested: Collection[str] = (),
+    *,
+    resuming: bool = False,
 ) -> None:
     """Refuse a config that would give other meaning to weights trained under `saved` settings."""
     ours, theirs = dict(_leaves(cfg)), dict(_leaves(saved))
-    if theirs:  # settings that are younger than the weights had their defaults
-        theirs = {k: v for k, v in _leaves(default_config()) if k.startswith("MODEL.")} | theirs
+    if not theirs:
+        return
+    # A setting that is younger than the weights had its default.
+    theirs = {k: v for k, v in _leaves(default_config()) if k.startswith("MODEL.")} | theirs
     differences = [
-        f"{key} {value!r} (now {ours[key]!r})"
-        for key, value in theirs.items()
-        if key.startswith(("MODEL.", "INPUT.FORMAT", "SOLVER.OPTIMIZER"))
-        and not _FREE.search(key)
+        f"{key} {theirs.get(key, 'unset')!r} (now {ours.get(key, 'unset')!r})"
+        for key in theirs | ours
+        if ours.get(key) != theirs.get(key)
+        and (key in theirs or ".ARGS." in key)
+        and (
+            ".ARGS." in key
+            or (key.startswith(_MODEL) and not _FREE.search(key))
+            or (resuming and _METHOD.search(key))
+        )
         and not (_ON_REQUEST.search(key) and key in requested)
-        and ours.get(key, value) != value
     ]
     if differences:
         raise InputError(

@@ -8,15 +8,15 @@ from sgg_d2.data.novel import has_novel_split, withholds
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.heads.hierarchy import alphas_key
 from sgg_d2.modeling.heads.hp import TRIPLET_FORMATS
+from sgg_d2.settings import default_config
 
 Rules = Iterator[tuple[object, str]]  # whether it is broken, and what to say then
 
 
 def check_combination(cfg: CfgNode, *, over_objects: bool = False) -> None:
     """With `over_objects`, the classifier and loss tell objects apart, not predicates."""
-    over_objects = over_objects or cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL
-    rules = [*_classifier_rules(cfg), *_debiasing_rules(cfg)]
-    rules += _object_rules(cfg) if over_objects else []
+    rules = [*_unread_settings(cfg), *_classifier_rules(cfg), *_debiasing_rules(cfg)]
+    rules += _object_rules(cfg) if over_objects or not cfg.MODEL.RELATION_ON else []
     rules += _novel_rules(cfg) if has_novel_split(cfg) else []
     if reasons := [reason for is_broken, reason in rules if is_broken]:
         raise InputError("\n  ".join(["these settings do not go together:", *reasons]))
@@ -31,6 +31,35 @@ def _base_format(cfg: CfgNode) -> str | None:
 def _levels(cfg: CfgNode) -> list[str]:
     classifier = cfg.MODEL.RELATION.CLASSIFIER
     return list(classifier.HP.LEVELS) if classifier.NAME in ("hp", "hfc") else ["bp"]
+
+
+def _unread_settings(cfg: CfgNode) -> Rules:
+    """A method's switch, set on a model that lacks the method, would train the baseline instead."""
+    relation, defaults = cfg.MODEL.RELATION, default_config().MODEL.RELATION
+    name = relation.CLASSIFIER.NAME
+    on_prototypes = name == "hp" and relation.CLASSIFIER.HP.ON_PROTOTYPES
+    prompts = "LANGUAGE BP_FORMAT IP_FORMAT CLASS_SPECIFIC TEXT_LOSS CONTRAST"
+    for part, node, keys, is_read in (
+        # The long-tailed configs set their levels for whichever classifier is added.
+        ("CLASSIFIER", "HP", "LEVELS", name in ("hp", "hfc") or cfg.DATASETS.LONG_TAIL.NAME),
+        ("CLASSIFIER", "HP", prompts, name == "hp"),
+        ("CLASSIFIER", "PROTOTYPES", "LOSSES", name == "prototypes" or on_prototypes),
+        ("CLASSIFIER", "LINEAR", "PROJECTED", name == "linear"),
+        ("EMBEDDING", "PENET", "FUSION INSTANCE_CONTENT", relation.EMBEDDING.NAME == "penet"),
+    ):
+        for key in [] if is_read else keys.split():
+            yield (
+                relation[part][node][key] != defaults[part][node][key],
+                f"{node}.{key} would have no effect on the {relation[part].NAME} {part.lower()}. "
+                f"Change {part}.NAME, or leave it out.",
+            )
+    # Any small config trains a plain detector with RELATION_ON off, HP's among them.
+    is_asked_for = name == "hfc" or (name == "hp" and not cfg.MODEL.TEXT_ENCODER.NAME)
+    yield (
+        not (cfg.MODEL.RELATION_ON or cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL)
+        and (is_asked_for or relation.LOSS.NAME != "cross_entropy"),
+        "A detector takes this classifier and loss only with MODEL.ROI_BOX_HEAD.LONG_TAIL True.",
+    )
 
 
 def _classifier_rules(cfg: CfgNode) -> Rules:
@@ -71,6 +100,11 @@ def _debiasing_rules(cfg: CfgNode) -> Rules:
         and (gcl or relation.LOSS.NAME != "cross_entropy"),
         "LOSS.NAME and GCL change the predicate loss, and a model without BP, or without e_sim, "
         "has none. Put that back, or leave them at their defaults.",
+    )
+    yield (
+        cfg.DATASETS.SHOTS and (gcl or relation.LOSS.NAME == "eql_v1"),
+        "With DATASETS.SHOTS all predicates are equally common, so GCL has no groups and EQL v1 no "
+        "rare classes. Leave them out.",
     )
     yield (
         gcl and relation.LOSS.NAME.startswith("eql"),

@@ -13,7 +13,6 @@ from detectron2.data import (
 )
 from detectron2.data.common import DatasetFromList, MapDataset
 from detectron2.data.samplers import RepeatFactorTrainingSampler
-from detectron2.utils import comm
 
 from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint.weights import RELATION_HEAD
@@ -32,8 +31,9 @@ from sgg_d2.statistics import TrainingStatistics
 RUN_CACHE = ".feature-cache"  # in OUTPUT_DIR, unless DATALOADER.CACHE.DIR names a lasting one
 
 
-def _shared_seed(cfg: CfgNode) -> int:
-    return cfg.SEED if cfg.SEED >= 0 else comm.shared_random_seed()
+def _lasting_seed(cfg: CfgNode) -> int:
+    """Return a seed that all ranks share, and that a resumed run finds again."""
+    return max(cfg.SEED, 0)
 
 
 def training_statistics(cfg: CfgNode) -> TrainingStatistics:
@@ -42,7 +42,7 @@ def training_statistics(cfg: CfgNode) -> TrainingStatistics:
     if not cfg.DATASETS.SHOTS:
         return whole
     rarest_first = whole.predicates.ranked[::-1]
-    images = few_shot(whole.images, rarest_first, cfg.DATASETS.SHOTS, _shared_seed(cfg))
+    images = few_shot(whole.images, rarest_first, cfg.DATASETS.SHOTS, _lasting_seed(cfg))
     return TrainingStatistics(images, whole.vocabulary)
 
 
@@ -72,7 +72,7 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
     resampling = sampler = None
     if cfg.DATALOADER.SAMPLER_TRAIN == "BilevelSampler":
         size, options = cfg.MODEL.RELATION.NUM_PREDICATES + 1, as_keywords(cfg.DATALOADER.BILEVEL)
-        resampling = BilevelResampling.of(images, size, _shared_seed(cfg), **options)
+        resampling = BilevelResampling.of(images, size, _lasting_seed(cfg), **options)
         repeats = [resampling.image_repeats(image.relations[:, 2]) for image in images]
         sampler = RepeatFactorTrainingSampler(torch.tensor(repeats))
     return build_detection_train_loader(

@@ -29,7 +29,7 @@ from sgg_d2.text.language import Language
 
 logger = logging.getLogger(__name__)
 
-_RUN_FILES = ("config.yaml", "last_checkpoint", "model", "model_final.pth", "detector", "data.json")
+RUN_FILES = ("config.yaml", "last_checkpoint", "model", "model_final.pth", "detector", "data.json")
 
 
 def last_checkpoint(run: Path) -> Path | None:
@@ -42,7 +42,7 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     run = Path(cfg.OUTPUT_DIR)
     if not resume:
         remedy = "Continue that run with --resume, or choose another output folder."
-        refuse_existing((run / name for name in _RUN_FILES), remedy)
+        refuse_existing((run / name for name in RUN_FILES), remedy)
     if (last := last_checkpoint(run)) is None:
         remedy = "The run has no last_checkpoint to resume from; choose another output folder."
         refuse_existing([run / "model", *run.glob("model_*.pth")], remedy)
@@ -58,7 +58,7 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     with logging_to(run):
         cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
         if (last or last_checkpoint(run / "detector")) and (run / "config.yaml").exists():
-            check_same_model(cfg, load_config(run / "config.yaml"), run)
+            check_same_model(cfg, load_config(run / "config.yaml"), run, resuming=True)
         comm.synchronize()
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK

@@ -20,6 +20,7 @@ from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
 from sgg_d2.engine.logs import logging_to
 from sgg_d2.engine.resolve import fill_in_language
+from sgg_d2.engine.run import RUN_FILES
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import save_report
@@ -62,12 +63,13 @@ class ImageClassifier(nn.Module):
 def classify(cfg: CfgNode, trials: int) -> dict[str, Any]:
     """Train and test `trials` times, with consecutive seeds, and save the mean errors."""
     run, options = Path(cfg.OUTPUT_DIR), cfg.DATASETS.LONG_TAIL
-    refuse_existing([run / "test_metrics.json"], "Choose another output folder.")
+    taken = (run / name for name in (*RUN_FILES, "test_metrics.json"))
+    refuse_existing(taken, "Choose another output folder.")
     check_settings(cfg)
     check_combination(cfg, over_objects=True)
-    if not options.NAME or cfg.MODEL.RESNETS.DEPTH % 6 != 2:
+    if not options.NAME or cfg.MODEL.RESNETS.DEPTH not in range(8, 1203, 6):
         raise InputError(
-            "classifying takes DATASETS.LONG_TAIL.NAME, and a MODEL.RESNETS.DEPTH of 6n + 2. Start "
+            "classifying takes DATASETS.LONG_TAIL.NAME, and a MODEL.RESNETS.DEPTH of 8, 14, 20... Start "
             "from a config such as longtail/cifar10."
         )
     train, test, names = load_images(options.NAME)

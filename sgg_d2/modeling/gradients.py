@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2.modeling.distributed import sum_over_ranks
-from sgg_d2.modeling.heads import Classifier, HierarchicalClassifier
+from sgg_d2.modeling.heads import Classifier, HierarchicalClassifier, VectorClassifier
 from sgg_d2.modeling.layers import MASKED
 from sgg_d2.statistics import ClassCounts
 
@@ -43,6 +43,8 @@ class GradientStatistics(nn.Module):
         if not isinstance(classifier, HierarchicalClassifier):
             return
         branches, labels = classifier.branches(embeddings, triplets[:, :2]), triplets[:, 2]
+        if isinstance(classifier, VectorClassifier):
+            classifier.stale = True  # the step that is under way will change them
         for row, _ in classifier.hierarchy.informative:
             scope = classifier.hierarchy.scopes[row]
             chosen = scope[labels]
