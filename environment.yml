@@ -14,7 +14,7 @@ dependencies:
   - h5py
   - msgspec
   - pycocotools
-  - safetensors
+  - safetensors>=0.8
   - pip
   - setuptools
   # Development

@@ -36,7 +36,7 @@ setup(
         "pillow",
         "pycocotools",
         "pyyaml",
-        "safetensors",
+        "safetensors>=0.8",
         "tabulate",
         "timm",
         "torch>=2.8",

@@ -4,7 +4,9 @@ Public names load on first use, so that scoring and checking files needs neither
 detectron2.
 """
 
+import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.errors import InputError, require_detectron2
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
     from sgg_d2.structures import SceneGraph
 
 __all__ = ["InputError", "SceneGraph", "SceneGraphPredictor", "add_sgg_config"]
+
+# torch reads this at its first allocation. Large tensors then take huge pages, without which a
+# CPU spends much of a pass on page faults.
+if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 _HOMES = {
     "SceneGraph": "sgg_d2.structures",

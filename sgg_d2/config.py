@@ -89,7 +89,8 @@ def _add_relation_head(model: CfgNode) -> None:
 
     relation.PAIRS_PER_IMAGE = 1024  # sampled in training
     relation.POSITIVE_FRACTION = 0.25
-    relation.PAIRS_PER_CHUNK = 1024  # scored at a time in inference; changes only memory and speed
+    # Scored at a time in inference, which changes only memory and speed. 0 suits the device.
+    relation.PAIRS_PER_CHUNK = 0
     relation.LATE_NMS_THRESH = 0.5
     # Make look-alike pairs take different predicates, in PredCls and SGCls: "none", "standard", or
     # "released", which ranks by the subject's score squared as PE-Net's evaluator does.
@@ -232,6 +233,7 @@ def _add_training(cfg: CfgNode) -> None:
     # A folder to keep and share between runs. If empty, the cache lasts as long as the run.
     cfg.DATALOADER.CACHE.DIR = ""
 
+    cfg.TEST.IMS_PER_BATCH = 0  # in each process; 0 for 8 on a GPU and 1 on a CPU
     cfg.TEST.PROTOCOL = "vg"  # or "openimages"
     cfg.TEST.BEST_METRIC = "MR@100"  # on the first of DATASETS.VAL, for model_best.pth
     # A published list of zero-shot triplets. If empty, they are those absent from training.

@@ -4,11 +4,17 @@ import json
 
 import pytest
 import torch
+from detectron2.modeling import build_model
 from helpers import TINY
 from hypothesis import settings
 
+from sgg_d2.catalog import statistics_of
 from sgg_d2.cli import main
 from sgg_d2.demo.scenes import write_dataset
+from sgg_d2.engine.resolve import resolve
+from sgg_d2.modeling import Priors, initialize
+from sgg_d2.settings import load_config
+from sgg_d2.text.language import Language
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -101,3 +107,33 @@ def predcls_run(train, tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "predcls"
     assert train(run, "--task=predcls", "SOLVER.MAX_ITER", "30") == 0
     return run
+
+
+# An untrained detector then keeps the annotated boxes that training adds to its proposals.
+FEW_PROPOSALS = ["MODEL.RPN.POST_NMS_TOPK_TEST", "3", "MODEL.ROI_HEADS.NMS_THRESH_TEST", "0.9"]
+
+
+@pytest.fixture
+def build(data, tiny, tiny_bert, tmp_path):
+    """Return a function that builds and initialises a tiny model."""
+
+    def make(
+        task, context="motifs", embedding="gated", classifier="linear", options="", more=(), **keys
+    ):
+        """`options` follow the parts, and `more` overrides follow them."""
+        names = {"CONTEXT": context, "EMBEDDING": embedding, "CLASSIFIER": classifier}
+        parts = tmp_path / "parts.yaml"
+        chosen = {part: {"NAME": name} for part, name in names.items()}
+        parts.write_text(json.dumps({"MODEL": {"RELATION": chosen | {"TASK": task}}}))
+        overrides = [*tiny, *FEW_PROPOSALS, "MODEL.BERT.NAME", tiny_bert, *more]
+        cfg = load_config(
+            f"demo/shapes+{parts}{options}", [*overrides, "DATASETS.FOLDER", str(data)]
+        )
+        cfg, vocabulary = resolve(cfg, None)
+        cfg.defrost()
+        cfg.MODEL.RELATION.update(keys)
+        model = build_model(cfg)
+        initialize(model, Priors(statistics_of(cfg.DATASETS.TRAIN), Language.from_config(cfg)))
+        return model, cfg, vocabulary
+
+    return make

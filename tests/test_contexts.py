@@ -32,8 +32,9 @@ def batch():
         class_probs=F.one_hot(labels, 4).float(),
         given_labels=labels,
         pairs=PAIRS,
-        pool_unions=lambda batch, pairs: batch.features[pairs].prod(dim=1),
-        pairs_per_chunk=2,
+        pool_unions=lambda batch: (
+            (x, batch.features[x].prod(dim=1)) for x in batch.pairs.split(2)
+        ),
     )
 
 
@@ -106,7 +107,7 @@ def test_late_spatial_fusion_adds_geometry_that_the_picture_cannot_change(batch,
     pooled = ShapeSpec(channels=4, height=4, width=4)
     union = UnionFeatures(cfg, [ROIAlign(4, 0.25, 2)], pooled).eval()
     # Pairs 0 and 2 share their union box, so they differ only in their masks.
-    first, second = (union([torch.randn(2, 4, 16, 16)], batch, PAIRS) for _ in range(2))
+    first, second = (next(union.chunks([torch.randn(2, 4, 16, 16)], batch))[1] for _ in range(2))
     assert not torch.allclose(first[0], first[2]) and not torch.allclose(first, second)
     assert torch.allclose(first[0] - first[2], second[0] - second[2], atol=1e-5) == is_a_sum
 

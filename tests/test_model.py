@@ -1,7 +1,6 @@
 """Whole models at tiny widths."""
 
 import itertools
-import json
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from sgg_d2.checkpoint import load_bundle, save_bundle
 from sgg_d2.data.mapper import TrainMapper, View, image_input
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
-from sgg_d2.engine.resolve import resolve
 from sgg_d2.errors import InputError
 from sgg_d2.experiments.classification import ImageClassifier
 from sgg_d2.labels import TASKS
@@ -23,8 +21,6 @@ from sgg_d2.modeling import CLASSIFIERS, CONTEXTS, EMBEDDINGS, Priors, initializ
 from sgg_d2.settings import load_config, shipped_configs, shipped_options
 from sgg_d2.text.language import Language
 
-# An untrained detector then keeps the annotated boxes that training adds to its proposals.
-FEW_PROPOSALS = ["MODEL.RPN.POST_NMS_TOPK_TEST", "3", "MODEL.ROI_HEADS.NMS_THRESH_TEST", "0.9"]
 VIEW = View(64, 64, "RGB")
 BOXES = [[4, 4, 30, 30], [20, 10, 60, 50], [0, 0, 63, 63], [40, 40, 50, 60], [8, 33, 29, 61]]
 # Five objects, one, none, and two with no relation.
@@ -42,30 +38,6 @@ COMBINATIONS = [
         *map(enumerate, (TASKS, CONTEXTS.classes, CLASSIFIERS.classes))
     )
 ]
-
-
-@pytest.fixture
-def build(data, tiny, tiny_bert, tmp_path):
-    def make(
-        task, context="motifs", embedding="gated", classifier="linear", options="", more=(), **keys
-    ):
-        """`options` follow the parts, and `more` overrides follow them."""
-        names = {"CONTEXT": context, "EMBEDDING": embedding, "CLASSIFIER": classifier}
-        parts = tmp_path / "parts.yaml"
-        chosen = {part: {"NAME": name} for part, name in names.items()}
-        parts.write_text(json.dumps({"MODEL": {"RELATION": chosen | {"TASK": task}}}))
-        overrides = [*tiny, *FEW_PROPOSALS, "MODEL.BERT.NAME", tiny_bert, *more]
-        cfg = load_config(
-            f"demo/shapes+{parts}{options}", [*overrides, "DATASETS.FOLDER", str(data)]
-        )
-        cfg, vocabulary = resolve(cfg, None)
-        cfg.defrost()
-        cfg.MODEL.RELATION.update(keys)
-        model = build_model(cfg)
-        initialize(model, Priors(statistics_of(cfg.DATASETS.TRAIN), Language.from_config(cfg)))
-        return model, cfg, vocabulary
-
-    return make
 
 
 def training_inputs():

@@ -14,14 +14,14 @@ from sgg_d2.cli import main
 # A module imports only from its own package and from earlier rows.
 LAYERS = [
     ["errors", "labels"],
-    ["precision"],
+    ["precision", "kernels"],
     ["statistics", "outputs", "formats", "structures", "text"],
     ["config", "catalog", "cacao"],
     ["registry"],
     ["settings", "data", "modeling", "evaluation", "visualizer"],
     ["checkpoint", "analysis"],
     ["engine"],
-    ["demo", "experiments"],
+    ["demo", "experiments", "benchmark"],
     ["cli"],
     ["__init__"],
 ]

@@ -224,7 +224,7 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         (["MODEL.DEVICE", "gpu"], "torch finds cpu"),
         (["MODEL.BACKBONE.NAME", "resnet"], "TimmBackbone"),
         (["MODEL.TIMM.NAME", "resnet10t.foo"], "resnet10t.foo"),
-        (["MODEL.RELATION.PAIRS_PER_CHUNK", "0"], "must be positive"),
+        (["MODEL.RELATION.PAIRS_PER_IMAGE", "0"], "must be positive"),
         (["MODEL.RELATION.TASK", "sgdet", "MODEL.RPN.IN_FEATURES", "['p4']"], "Valid names: p3"),
         (["INPUT.RANDOM_FLIP", "vertical"], "horizontal, none"),
     ],

@@ -8,12 +8,11 @@ from typing import Any
 import msgspec
 import yaml
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, load_weights, migrated
+from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, migrated, model_with_weights
 from sgg_d2.errors import InputError
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import SceneGraphRCNN
@@ -50,10 +49,11 @@ def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabu
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
-    (partial / WEIGHTS).write_bytes(save(tensors))
+    save_file(tensors, partial / WEIGHTS)
     for reader in text_readers(model):
         reader.prompts.encoder.save(partial / TEXT_ENCODER)
     (partial / CONFIG).write_text(yaml.safe_dump(model_settings(cfg)), encoding="utf-8")
+    shutil.copymode(partial / CONFIG, partial / WEIGHTS)  # safetensors ignores the umask
     (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     if folder.exists():
         shutil.rmtree(earlier, ignore_errors=True)
@@ -75,7 +75,8 @@ def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
         check_version(manifest.get("format_version"), path)
         vocabulary = msgspec.convert(manifest, Vocabulary)
         merge_settings(cfg, yaml.safe_load((path := folder / CONFIG).read_bytes()))
-        state = migrated(load_file(path := folder / WEIGHTS), manifest["format_version"])
+        state = load_file(path := folder / WEIGHTS, backend="pread")  # a mapped file stays resident
+        state = migrated(state, manifest["format_version"])
     except (ValueError, yaml.YAMLError, SafetensorError) as error:
         if str(path) in str(error):
             raise
@@ -94,8 +95,7 @@ def load_bundle(
     """Return the model in eval mode, on CUDA if there is one, with its config and names."""
     state, cfg, vocabulary = read_bundle(folder)
     cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
-    model = build_model(cfg).eval()
-    load_weights(model, state, folder)
+    model = model_with_weights(cfg, state, folder)
     for reader in text_readers(model):
         reader.read_with(load_saved_encoder(folder / TEXT_ENCODER, cfg.MODEL.DEVICE), vocabulary)
     return model, cfg, vocabulary

@@ -1,8 +1,14 @@
 """Put saved tensors into a model: all that it needs, or an error."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from sgg_d2.errors import InputError, abridged
 
@@ -46,8 +52,13 @@ def load_weights(
     state: dict[str, Tensor],
     path: Path,
     remedy: str = "Use the config and task that it was trained with.",
+    *,
+    adopt: bool = False,
 ) -> None:
-    """Load every tensor of the model, or raise, naming the ones that do not fit."""
+    """Load every tensor of the model, or raise, naming the ones that do not fit.
+
+    With `adopt`, the model takes the tensors out of `state` instead of copying them.
+    """
     own = model.state_dict()
     unbuilt = tuple(part for part in _OPTIONAL if not any(key.startswith(part) for key in own))
     spare = (*unbuilt, "proposal_generator.anchor_generator.")  # old files saved the anchors
@@ -58,7 +69,35 @@ def load_weights(
     }
     if found := [f"it {verb} {abridged(keys, 3)}" for verb, keys in problems.items() if keys]:
         raise InputError(f"{path} does not fit this model: {'; '.join(found)}. {remedy}")
-    model.load_state_dict({key: state[key] for key in own})
+    if not adopt:
+        model.load_state_dict({key: state[key] for key in own})
+        return
+    taken = {}
+    for key, old in own.items():
+        is_last = old.ndim == 4 and not old.is_contiguous()
+        layout = torch.channels_last if is_last else torch.preserve_format
+        taken[key] = state.pop(key).to(old.device, old.dtype, memory_format=layout)
+    model.load_state_dict(taken, assign=True)
+
+
+class _NoRandomStart(TorchFunctionMode):
+    """Leaves parameters unfilled, so that they take neither time nor memory before they load."""
+
+    def __torch_function__(
+        self, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        tensor = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(tensor, nn.Parameter) and function.__name__.endswith(("normal_", "uniform_")):
+            return tensor
+        return function(*args, **kwargs or {})
+
+
+def model_with_weights(cfg: CfgNode, state: dict[str, Tensor], path: Path) -> Any:
+    """Build the model in eval mode around the tensors, which leave `state`."""
+    with _NoRandomStart():
+        model = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg)
+    load_weights(model, state, path, adopt=True)
+    return model.to(cfg.MODEL.DEVICE).eval()
 
 
 def load_detector(model: nn.Module, state: dict[str, Tensor], path: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from sgg_d2.cli import (
+    benchmark,
     cacao,
     check_data,
     classify,
@@ -33,6 +34,7 @@ COMMANDS = {
     "tune": tune,
     "spread": spread,
     "classify": classify,
+    "benchmark": benchmark,
     "cacao": cacao,
 }
 

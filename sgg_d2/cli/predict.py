@@ -2,11 +2,14 @@
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sgg_d2.cli.arguments import add_plugins, add_precision
+import numpy as np
+
+from sgg_d2.cli.arguments import add_plugins, add_precision, positive
 from sgg_d2.errors import InputError, require_detectron2, unknown_name
 from sgg_d2.formats.predictions import keep_finished, open_lines, write_record
 from sgg_d2.formats.sources import Source, annotated_sources, photo_sources
@@ -15,6 +18,7 @@ from sgg_d2.outputs import refuse_existing
 
 if TYPE_CHECKING:
     from sgg_d2.engine.predictor import SceneGraphPredictor
+    from sgg_d2.structures import SceneGraph
 
 DRAWN_SHARE = 0.05  # of the best relation's score
 
@@ -28,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--task", choices=TASKS, help="default: the bundle's")
     add("--top-k", type=_top_k, default=100, metavar="N|all", help="relations kept (default: 100)")
     add("--scores", action="store_true", help="add each pair's whole predicate distribution")
+    add("--batch-size", type=positive, metavar="N", help="default: 8 on a GPU, 1 on a CPU")
     add_precision(parser)
     add_plugins(parser)
     add("--draw", type=Path, metavar="DIR", help="also draw each graph, as DIR/FILE_NAME.png")
@@ -72,8 +77,8 @@ def run(args: Namespace) -> int:
     failures = 0
     args.output.parent.mkdir(parents=True, exist_ok=True)
     with open_lines(args.output, "a" if args.resume else "w") as file:
-        for source in tqdm(sources, "Predicting", unit="photo", mininterval=1):
-            record = _predict(predictor, source, args.scores, args.draw)
+        records = _records(predictor, sources, args)
+        for record in tqdm(records, "Predicting", len(sources), unit="photo", mininterval=1):
             write_record(file, record)
             if "error" in record:
                 tqdm.write(record["error"], file=sys.stderr)
@@ -107,22 +112,37 @@ def _sources(args: Namespace, predictor: "SceneGraphPredictor") -> list[Source]:
     return sources
 
 
-def _predict(
-    predictor: "SceneGraphPredictor", source: Source, scores: bool, drawings: Path | None
-) -> dict[str, Any]:
-    try:
-        rgb = source.read()
-    except InputError as error:
-        image_id = {} if source.image_id is None else {"image_id": source.image_id}
-        return image_id | {"file_name": source.file_name, "error": str(error)}
-    graph = predictor(rgb[:, :, ::-1], source.boxes, source.labels)
-    if drawings is not None:
-        from sgg_d2.visualizer import SceneGraphVisualizer
+def _records(
+    predictor: "SceneGraphPredictor", sources: list[Source], args: Namespace
+) -> Iterator[dict[str, Any]]:
+    from sgg_d2.engine.streaming import default_batch_size, in_batches
 
-        path = source.drawing(drawings)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Every pair has a best predicate, so a sparse scene would be filled with guesses.
-        likely = graph.select_relations(graph.scores >= DRAWN_SHARE * graph.scores[:1].sum())
-        SceneGraphVisualizer(rgb).draw_with_node_link(likely).save(path)
-    graph = replace(graph, file_name=source.file_name, image_id=source.image_id)
-    return graph.to_dict(scores=scores)
+    def load(source: Source) -> tuple[Source, dict[str, Any]]:
+        try:
+            rgb = source.read()
+        except InputError as error:
+            return source, {"error": str(error)}
+        inputs = predictor.prepare(rgb[:, :, ::-1], source.boxes, source.labels)
+        return source, inputs | {"rgb": rgb if args.draw else None}
+
+    size = args.batch_size or default_batch_size(predictor.model.device)
+    for batch in in_batches(load, sources, size):
+        graphs = iter(predictor.run([inputs for _, inputs in batch if "error" not in inputs]))
+        for source, inputs in batch:
+            if "error" in inputs:
+                image_id = {} if source.image_id is None else {"image_id": source.image_id}
+                yield image_id | {"file_name": source.file_name} | inputs
+                continue
+            graph = replace(next(graphs), file_name=source.file_name, image_id=source.image_id)
+            if args.draw:
+                _draw(graph, inputs["rgb"], source.drawing(args.draw))
+            yield graph.to_dict(scores=args.scores)
+
+
+def _draw(graph: "SceneGraph", rgb: np.ndarray, path: Path) -> None:
+    from sgg_d2.visualizer import SceneGraphVisualizer
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Every pair has a best predicate, so a sparse scene would be filled with guesses.
+    likely = graph.select_relations(graph.scores >= DRAWN_SHARE * graph.scores[:1].sum())
+    SceneGraphVisualizer(rgb).draw_with_node_link(likely).save(path)

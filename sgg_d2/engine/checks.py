@@ -48,7 +48,6 @@ _POSITIVE = (
     "MODEL.RELATION.CLASSIFIER.PROTOTYPES.K2",
     "MODEL.RELATION.FOREGROUND_REPEAT",
     "MODEL.RELATION.FC_DIM",
-    "MODEL.RELATION.PAIRS_PER_CHUNK",
     "MODEL.RELATION.PAIRS_PER_IMAGE",
     "SOLVER.BASE_LR",
     "SOLVER.CHECKPOINT_PERIOD",
@@ -70,6 +69,8 @@ _RANGES = {
     "MODEL.RELATION.LOSS.FOCAL.ALPHA": (0, 1),
     "MODEL.RELATION.LOSS.FOCAL.GAMMA": (0, inf),
     "MODEL.RELATION.LOSS.REWEIGHTED.BETA": (0, 1 - 1e-12),
+    "MODEL.RELATION.PAIRS_PER_CHUNK": (0, inf),
+    "TEST.IMS_PER_BATCH": (0, inf),
 }
 # What may differ between training and later use: places, and test-time sizes and thresholds.
 _FREE = re.compile(

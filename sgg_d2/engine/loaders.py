@@ -8,11 +8,11 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import (
     DatasetCatalog,
-    build_detection_test_loader,
     build_detection_train_loader,
 )
 from detectron2.data.common import DatasetFromList, MapDataset
-from detectron2.data.samplers import RepeatFactorTrainingSampler
+from detectron2.data.samplers import InferenceSampler, RepeatFactorTrainingSampler
+from torch.utils.data import DataLoader
 
 from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint.weights import RELATION_HEAD
@@ -20,6 +20,7 @@ from sgg_d2.config import as_keywords
 from sgg_d2.data.cache import CachedDataset
 from sgg_d2.data.mapper import TestMapper, TrainMapper, View
 from sgg_d2.data.resampling import BilevelResampling, few_shot
+from sgg_d2.engine.streaming import default_batch_size
 from sgg_d2.errors import InputError
 from sgg_d2.formats.extra_relations import with_extra_relations
 from sgg_d2.labels import ImageLabels
@@ -75,7 +76,7 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
         resampling = BilevelResampling.of(images, size, _lasting_seed(cfg), **options)
         repeats = [resampling.image_repeats(image.relations[:, 2]) for image in images]
         sampler = RepeatFactorTrainingSampler(torch.tensor(repeats))
-    return build_detection_train_loader(
+    loader = build_detection_train_loader(
         dataset,
         mapper=resampling,
         sampler=sampler,
@@ -83,14 +84,27 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
     )
+    # detectron2 has no argument for it, and wraps its DataLoader when it groups by aspect ratio.
+    (loader if isinstance(loader, DataLoader) else loader.dataset).pin_memory = _on_gpu(cfg)
+    return loader
 
 
-def build_test_loader(cfg: CfgNode, dataset_name: str) -> Any:
-    return build_detection_test_loader(
-        DatasetCatalog.get(dataset_name),
-        mapper=TestMapper(View.for_test(cfg), cfg.MODEL.RELATION.TASK),
+def build_test_loader(cfg: CfgNode, dataset_name: str) -> DataLoader:
+    """Return batches of images of like shapes, which the model can then run together."""
+    records = sorted(DatasetCatalog.get(dataset_name), key=lambda x: x["width"] / x["height"])
+    mapper = TestMapper(View.for_test(cfg), cfg.MODEL.RELATION.TASK)
+    return DataLoader(
+        MapDataset(DatasetFromList(records, copy=False), mapper),
+        cfg.TEST.IMS_PER_BATCH or default_batch_size(cfg.MODEL.DEVICE),
+        sampler=InferenceSampler(len(records)),
         num_workers=cfg.DATALOADER.NUM_WORKERS,
+        collate_fn=list,
+        pin_memory=_on_gpu(cfg),
     )
+
+
+def _on_gpu(cfg: CfgNode) -> bool:
+    return cfg.MODEL.DEVICE != "cpu"
 
 
 def _frozen_key(cfg: CfgNode, model: SceneGraphRCNN) -> str:

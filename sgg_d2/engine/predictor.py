@@ -1,9 +1,10 @@
 """From a bundle and a photo to a scene graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +13,12 @@ from PIL import Image
 
 from sgg_d2.checkpoint import load_bundle
 from sgg_d2.data.mapper import View, image_input
+from sgg_d2.engine.streaming import default_batch_size, in_batches
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.formats.images import read_image, to_rgb
-from sgg_d2.precision import use_bf16
 from sgg_d2.structures import SceneGraph
+
+Photo = str | PathLike | Image.Image | np.ndarray
 
 
 class SceneGraphPredictor:
@@ -48,14 +51,14 @@ class SceneGraphPredictor:
             raise InputError(
                 f"{model} is a detector alone. Train a relation head on it, as MODEL.WEIGHTS."
             )
-        self.model.precision = "bf16" if use_bf16(precision, self.model.device) else "fp32"
+        self.model.specialize(precision)
         self.task: str = self.model.task
         self.top_k = top_k
         self._view = View.for_test(self.cfg)
 
     def __call__(
         self,
-        image: str | PathLike | Image.Image | np.ndarray,
+        image: Photo,
         boxes: ArrayLike | None = None,
         labels: Sequence[str] | None = None,
     ) -> SceneGraph:
@@ -66,14 +69,44 @@ class SceneGraphPredictor:
             boxes: (N, 4) corners in the upright image's pixels. They come back unchanged.
             labels: the boxes' N class names. Without them, the model names the boxes.
         """
+        return self.run([self.prepare(image, boxes, labels)])[0]
+
+    def stream(self, images: Iterable[Any], batch_size: int | None = None) -> Iterator[SceneGraph]:
+        """Yield the graph of each image, or of each (image, boxes, labels), in order.
+
+        On a GPU this is faster than one call each, and gives the same graphs.
+
+        Args:
+            batch_size: how many run together; by default 8 on a GPU and 1 on a CPU.
+        """
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size must be positive or None, not {batch_size}.")
+        arguments = (item if isinstance(item, tuple) else (item,) for item in images)
+        size = batch_size or default_batch_size(self.model.device)
+        for batch in in_batches(lambda each: self.prepare(*each), arguments, size):
+            yield from self.run(batch)
+
+    def prepare(
+        self, image: Photo, boxes: ArrayLike | None = None, labels: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """Do the part of a call that needs no model: read, check and resize."""
         corners = None if boxes is None else _checked_boxes(boxes)
         classes = None if labels is None else self._class_indices(labels, corners)
         inputs = image_input(_rgb(image), self._view, corners, classes)
-        graph = self.model([inputs])[0]["scene_graph"]
-        best = torch.arange(len(graph))[: self.top_k]  # indices copy; a slice would hold every row
-        file_name = Path(image).name if isinstance(image, str | PathLike) else None
-        graph = graph.select_relations(best).to("cpu")
-        return replace(graph, vocabulary=self.vocabulary, file_name=file_name)
+        if self.model.device.type == "cuda":
+            inputs["image"] = inputs["image"].pin_memory()
+        return inputs | {
+            "file_name": Path(image).name if isinstance(image, str | PathLike) else None
+        }
+
+    def run(self, prepared: list[dict[str, Any]]) -> list[SceneGraph]:
+        graphs = []
+        for inputs, output in zip(prepared, self.model(prepared), strict=True):
+            graph = output["scene_graph"]
+            best = torch.arange(len(graph))[: self.top_k]  # a slice would hold every row
+            graph = graph.select_relations(best).to("cpu")
+            graphs.append(replace(graph, vocabulary=self.vocabulary, file_name=inputs["file_name"]))
+        return graphs
 
     def _class_indices(self, labels: Sequence[str], boxes: np.ndarray | None) -> np.ndarray:
         if boxes is None or len(labels) != len(boxes):
@@ -88,7 +121,7 @@ class SceneGraphPredictor:
         return np.array([index[label] for label in labels], np.int64)
 
 
-def _rgb(image: str | PathLike | Image.Image | np.ndarray) -> np.ndarray:
+def _rgb(image: Photo) -> np.ndarray:
     if isinstance(image, str | PathLike):
         return read_image(Path(image))
     if isinstance(image, Image.Image):

@@ -13,7 +13,7 @@ from detectron2.utils.env import seed_all_rng
 from sgg_d2.catalog import vocabulary_of
 from sgg_d2.checkpoint import read_checkpoint, save_bundle
 from sgg_d2.checkpoint.bundle import text_readers
-from sgg_d2.checkpoint.weights import has_relation_head, load_weights
+from sgg_d2.checkpoint.weights import has_relation_head, model_with_weights
 from sgg_d2.data.novel import BASE_SUFFIX
 from sgg_d2.engine.checks import check_same_model
 from sgg_d2.engine.combinations import check_trainable
@@ -107,8 +107,7 @@ def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Re
     cfg, vocabulary = resolve(cfg, checkpoint)
     if not (cfg.DATASETS.VAL or cfg.DATASETS.TEST):
         raise InputError("there is nothing to evaluate on. Add a val.json or a test.json.")
-    model = SceneGraphTrainer.build_model(cfg)
-    load_weights(model, checkpoint["model"], weights)
+    model = model_with_weights(cfg, checkpoint["model"], weights)
     check_same_model(cfg, checkpoint.get("settings", {}), weights, requested)
     for reader in text_readers(model):
         reader.read_with(Language.from_config(cfg).encoder(reader.language), vocabulary)

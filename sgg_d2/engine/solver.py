@@ -30,12 +30,15 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             "weight_decay": decay,
         },
     ]
-    options = {"lr": rate, "weight_decay": solver.WEIGHT_DECAY}
+    options = {"lr": rate, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
     optimizer: torch.optim.Optimizer
     match solver.OPTIMIZER:
         case "sgd":
             options |= {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
             optimizer = torch.optim.SGD(groups, **options)
+            # The fused step can't start the momentum of a parameter whose first gradient is late.
+            for p in trained.values() if solver.MOMENTUM else []:
+                optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
         case "adamw":
             optimizer = torch.optim.AdamW(groups, **options)
         case other:

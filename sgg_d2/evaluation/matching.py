@@ -38,9 +38,10 @@ class Prediction:
         if self.predicate_scores is None:
             return self.relations[:0], np.empty(0)
         probs = self.predicate_scores[:, 1:]
-        pair_scores = self.scores[self.relations[:, :2]].prod(axis=1)
+        pair_scores = self.scores[self.relations[:, 0]] * self.scores[self.relations[:, 1]]
         # The best rows all belong to the best `limit` pairs, so only those are expanded.
-        pairs = _top(pair_scores * probs.max(axis=1), limit)
+        pairs = self._contenders(pair_scores, limit)
+        pairs = pairs[_top(pair_scores[pairs] * probs[pairs].max(axis=1), limit)]
         scores = pair_scores[pairs, None] * probs[pairs]
         if per_pair is not None:
             np.put_along_axis(scores, np.argsort(-scores, kind="stable")[:, per_pair:], 0, axis=1)
@@ -48,6 +49,20 @@ class Prediction:
         return np.column_stack([self.relations[pairs[rows], :2], columns + 1]), scores[
             rows, columns
         ]
+
+    def _contenders(self, pair_scores: np.ndarray, limit: int) -> np.ndarray:
+        """Return the pairs that may be among the best `limit`, without every row's maximum.
+
+        The rows that the pairs chose give a floor, and comparing with it is far quicker.
+        """
+        probs, everyone = self.predicate_scores, np.arange(len(pair_scores))
+        if probs is None or len(everyone) <= limit:
+            return everyone
+        floor = np.partition(pair_scores * probs[everyone, self.relations[:, 2]], -limit)[-limit]
+        needed = 0.999 * floor / pair_scores.clip(min=1e-30)  # less a margin for rounding
+        reaches = probs >= needed.clip(max=1e30).astype(probs.dtype)[:, None]
+        reaches[:, 0] = False
+        return np.unique(np.flatnonzero(reaches) // probs.shape[1]) if floor > 1e-30 else everyone
 
 
 def _top(scores: np.ndarray, limit: int) -> np.ndarray:

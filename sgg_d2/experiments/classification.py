@@ -69,8 +69,8 @@ def classify(cfg: CfgNode, trials: int) -> dict[str, Any]:
     check_combination(cfg, over_objects=True)
     if not options.NAME or cfg.MODEL.RESNETS.DEPTH not in range(8, 1203, 6):
         raise InputError(
-            "classifying takes DATASETS.LONG_TAIL.NAME, and a MODEL.RESNETS.DEPTH of 8, 14, 20... Start "
-            "from a config such as longtail/cifar10."
+            "classifying takes DATASETS.LONG_TAIL.NAME, and a MODEL.RESNETS.DEPTH of 8, 14, 20... "
+            "Start from a config such as longtail/cifar10."
         )
     train, test, names = load_images(options.NAME)
     train = train.long_tailed(options.IMBALANCE)

@@ -43,7 +43,7 @@ class BundleOnSplit:
     ) -> Iterator[tuple[list[dict[str, Any]], RelationBatch, ContextOutput]]:
         """Yield each image's inputs, batch and context, with autocast on and gradients off."""
         cfg = self.cfg.clone()
-        cfg.MODEL.RELATION.TASK = task
+        cfg.MODEL.RELATION.TASK, cfg.TEST.IMS_PER_BATCH = task, 1
         for inputs in tqdm(build_test_loader(cfg, self.dataset_name), unit="photo", delay=2):
             with torch.no_grad(), self.model.autocast():
                 yield inputs, *self.model.relation_head.perceive(*self.model.perceive(inputs))

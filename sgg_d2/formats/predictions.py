@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -61,7 +62,7 @@ def write_record(file: IO[bytes], record: dict[str, Any]) -> None:
 
 def _parse(line: bytes, where: str) -> Record:
     try:
-        return msgspec.convert(json.loads(line), Record, strict=False)
+        return msgspec.json.decode(line.removeprefix(BOM_UTF8), type=Record, strict=False)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{where}: not a prediction record ({error}). The file must hold one JSON object a "

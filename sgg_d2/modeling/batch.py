@@ -26,7 +26,7 @@ class RelationBatch:
         related: (F, 2) the sampled pairs that have a predicate, in training.
         image_sizes: each resized image's height and width.
         pairs: (P, 2) the pairs to score: the sampled ones in training, and otherwise all.
-        pool_unions: computes the union features of some pairs. See :meth:`unions`.
+        pool_unions: what :meth:`unions` calls.
     """
 
     counts: list[int]
@@ -41,14 +41,13 @@ class RelationBatch:
     late_nms_thresh: float = 0.5
     image_sizes: Sequence[tuple[int, int]] = ()
     pairs: Tensor = field(default_factory=lambda: torch.empty(0, 2, dtype=torch.int64))
-    pool_unions: Callable[["RelationBatch", Tensor], Tensor] | None = None
+    pool_unions: Callable[["RelationBatch"], Iterator[tuple[Tensor, Tensor]]] | None = None
     pairs_per_chunk: int = 1024
 
     def unions(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield `pairs` in chunks, at least one, each with its (chunk, D) union features."""
         assert self.pool_unions is not None
-        for pairs in self.pairs.split(self.pairs_per_chunk):
-            yield pairs, self.pool_unions(self, pairs)
+        return self.pool_unions(self)
 
     @cached_property
     def image_index(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Pool the backbone's maps for the relation head."""
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.inclusive import grow, pool_inclusive
+from sgg_d2.modeling.pooling import pool_by_gathering
 from sgg_d2.modeling.union import UnionFeatures
 
 
@@ -49,6 +51,7 @@ class RegionFeatures(nn.Module):
         pooled = ShapeSpec(channels=channels, height=size, width=size)
         scales = [1 / shape.stride for shape in shapes.values()]
         pooler = ROIPooler(size, scales, box_head.POOLER_SAMPLING_RATIO, box_head.POOLER_TYPE)
+        pooler = pool_by_gathering(pooler)
         adapters = {name: nn.Sequential() for name in shapes}
         if relation.ADAPTER_DIM:
             for name, shape in shapes.items():
@@ -63,8 +66,9 @@ class RegionFeatures(nn.Module):
         }
 
     def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
-        """Return the maps to pool, in float32: RoIAlign rounds boxes to their dtype."""
-        return [adapt(features[name]).float().contiguous() for name, adapt in self.adapters.items()]
+        """Return the maps to pool, with their channels last, as the gather reads them."""
+        maps = (adapt(features[name]) for name, adapt in self.adapters.items())
+        return [level.contiguous(memory_format=torch.channels_last) for level in maps]
 
     def objects(self, maps: list[Tensor], boxes: list[Tensor]) -> Tensor:
         """Return (N, D) features of each image's boxes, concatenated."""

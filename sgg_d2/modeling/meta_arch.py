@@ -1,5 +1,7 @@
 """The whole model: find the objects with a frozen detector, then relate them."""
 
+from collections import defaultdict
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import torch
@@ -15,8 +17,11 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.kernels import fast_linear
 from sgg_d2.labels import TASKS
 from sgg_d2.modeling.backbone import Neck, RelationEncoder
+from sgg_d2.modeling.fourier import FourierConv
+from sgg_d2.modeling.frozen import LARGE, FoldedCopy, fold_norms, store_in_bf16
 from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
 from sgg_d2.modeling.inference import rescale
 from sgg_d2.modeling.roi_heads import uses_box_head
@@ -54,6 +59,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         super().__init__(**kwargs)
         self.neck = neck
         self.relation_encoder = relation_encoder
+        self.folded = FoldedCopy()
         self.task = task
         self.precision = precision
         if self.relation_head is not None:
@@ -107,9 +113,29 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self.relation_head.train(mode)
         return self
 
-    def autocast(self) -> torch.autocast:
-        enabled = use_bf16(self.precision, self.device)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.bfloat16 if use_bf16(self.precision, self.device) else torch.float32
+
+    def autocast(self) -> AbstractContextManager:
+        """Return the context that every pass runs in."""
+        if self._dtype == torch.float32:
+            return fast_linear(self.device)
+        return torch.autocast(self.device.type, torch.bfloat16)
+
+    def specialize(self, precision: str) -> None:
+        """Rearrange the weights to predict in one precision. They can't then train or be saved."""
+        self.precision = "bf16" if use_bf16(precision, self.device) else "fp32"
+        fold_norms(self.backbone, self._dtype)
+        head = self.relation_head
+        union, size = head.regions.union, head.regions.pooler.output_size[0]
+        if self.device.type == "cpu" and union.reduce.weight.numel() >= LARGE:
+            union.reduce = FourierConv(union.reduce, size, self._dtype)
+        # Contexts keep some layers out of autocast.
+        parts = [self.roi_heads.box_head, head.regions, head.embedding, head.classifier]
+        for part in parts if self._dtype == torch.bfloat16 else []:
+            if part is not None:
+                store_in_bf16(part)
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:
@@ -122,12 +148,23 @@ class SceneGraphRCNN(GeneralizedRCNN):
                 features, objects = self.perceive(batched_inputs, targets)
             if self.relation_head is None:
                 return self._run_detector(features, [x.image_size for x in targets], targets)[1]
-            relations = [x["relations"].to(self.device) for x in batched_inputs]
-            samples = self.relation_head.sample_pairs(objects, targets, relations)
+            annotations = ([x[key] for x in batched_inputs] for key in ("instances", "relations"))
+            samples = self.relation_head.sample_pairs(objects, *annotations)
             return self.relation_head.losses(features, objects, samples)
 
     @torch.no_grad()
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
+        """Run together the images that pad to one size, since more padding would change results."""
+        step, groups = self.backbone.size_divisibility or 1, defaultdict(list)
+        for index, x in enumerate(batched_inputs):
+            groups[_task_of(x), *(-(-side // step) for side in x["image"].shape[1:])].append(index)
+        outputs: dict[int, dict[str, Any]] = {}
+        for group in groups.values():
+            results = self._infer([batched_inputs[index] for index in group])
+            outputs.update(zip(group, results, strict=True))
+        return [outputs[index] for index in range(len(batched_inputs))]
+
+    def _infer(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
         with self.autocast():
             features, objects = self.perceive(batched_inputs)
             if self.relation_head is None:
@@ -174,14 +211,17 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self, batched_inputs: Inputs, targets: list[Instances] | None = None
     ) -> tuple[dict[str, Tensor], list[Instances]]:
         """Return the frozen maps and the objects to relate. The tasks differ only here."""
-        images = self.preprocess_image(batched_inputs)
+        images = self.preprocess_image(
+            [{"image": x["image"].to(self.device, non_blocking=True)} for x in batched_inputs]
+        )
         if self.relation_head is None:
             return self.backbone(images.tensor), []
 
-        task = self.task if targets is not None else self._task_of(batched_inputs)
+        self.check_task(task := self.task if targets is not None else _task_of(batched_inputs[0]))
         features = {} if self.relation_encoder is None else self.relation_encoder(images.tensor)
         if task != "predcls" or self.relation_head.regions.adapters.keys() - features.keys():
-            features |= self.backbone(images.tensor)
+            pixels = images.tensor.contiguous(memory_format=torch.channels_last)
+            features |= self.folded(self.backbone, self._dtype)(pixels)
         if task == "sgdet":
             pyramid = self._pyramid(features)
             proposals, _ = self.proposal_generator(images, pyramid)
@@ -196,16 +236,6 @@ class SceneGraphRCNN(GeneralizedRCNN):
             for image, (logits, _) in zip(objects, outputs, strict=True):
                 image.logits = logits
         return features, objects
-
-    def _task_of(self, batched_inputs: Inputs) -> str:
-        tasks = {
-            "sgdet" if "boxes" not in x else "predcls" if "labels" in x else "sgcls"
-            for x in batched_inputs
-        }
-        if len(tasks) > 1:
-            raise InputError(f"one batch mixes the tasks {sorted(tasks)}; run them apart.")
-        self.check_task(task := tasks.pop())
-        return task
 
     def check_task(self, task: str) -> None:
         """Refuse a task that needs a part which this model never trained."""
@@ -226,9 +256,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         return objects.to(self.device)
 
     def _pyramid(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Return the detector's maps, in float32: RoIAlign rounds boxes to their dtype."""
-        maps = features if self.neck is None else self.neck(features)
-        return {name: level.float() for name, level in maps.items()}
+        return features if self.neck is None else self.neck(features)
 
     def _run_detector(
         self, features: dict[str, Tensor], sizes: list[Any], targets: list[Instances] | None
@@ -249,6 +277,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
         for image in detections if targets is None else []:
             image.pred_boxes = Boxes(grow(image.pred_boxes.tensor, -margin))
         return detections, proposal_losses | box_losses
+
+
+def _task_of(inputs: dict[str, Any]) -> str:
+    return "sgdet" if "boxes" not in inputs else "predcls" if "labels" in inputs else "sgcls"
 
 
 def _annotated_objects(targets: Instances, task: str) -> Instances:

@@ -1,27 +1,30 @@
-"""Suppression that changes labels instead of deleting boxes or pairs."""
+"""Suppression that changes labels instead of deleting boxes or pairs.
+
+Each step depends on the last and is tiny, so they run in NumPy, after one copy from the device.
+"""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from sgg_d2.modeling.inclusive import grow
+from sgg_d2.labels import box_iou
 
 RELATION_IOU = 0.6
 
 
-def _assign(probs: Tensor, rivals_of: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Give each row a column, surest first, and deny that column to the row's (rows, 1) rivals."""
-    remaining = probs.clone()
-    labels = probs.new_zeros(len(probs), dtype=torch.int64)
+def _assign(probs: np.ndarray, rivals_of: Callable[[int, int], np.ndarray]) -> np.ndarray:
+    """Give each row a column, surest first, and deny that column to the rows flagged its rivals."""
+    remaining, best, labels = probs.copy(), probs.max(axis=1), np.zeros(len(probs), np.int64)
     for _ in range(len(probs)):
-        best = remaining.argmax().view(1)  # one-element indices keep a GPU from synchronising
-        row, label = best // probs.shape[1], best % probs.shape[1]
-        labels[row] = label
-        column = remaining[:, label]
-        remaining[:, label] = torch.where(rivals_of(row, label), column.clamp(max=0), column)
-        remaining[row] = -1
+        row = int(best.argmax())
+        label = labels[row] = int(remaining[row].argmax())
+        remaining[row] = best[row] = -1
+        rivals = np.flatnonzero(rivals_of(row, label) & (best > 0))
+        remaining[rivals, label] = 0
+        best[rivals] = remaining[rivals].max(axis=1)
     return labels
 
 
@@ -32,24 +35,28 @@ def late_nms(probs: Tensor, class_boxes: Tensor, threshold: float) -> Tensor:
         probs: (N, C) foreground probabilities.
         class_boxes: (N, C, 4) inclusive corners.
     """
-    boxes = grow(class_boxes, 1).transpose(0, 1)
-    return _assign(
-        probs, lambda row, label: box_iou(boxes[label][0], boxes[label, row]) >= threshold
+    boxes = class_boxes.numpy(force=True)
+    labels = _assign(
+        probs.numpy(force=True),
+        lambda row, label: box_iou(boxes[row : row + 1, label], boxes[:, label])[0] >= threshold,
     )
+    return torch.from_numpy(labels).to(probs.device)
 
 
 def relation_nms(probs: Tensor, pairs: Tensor, boxes: Tensor, classes: Tensor) -> Tensor:
     """Choose among (P, R - 1) foreground predicates so that look-alike pairs differ."""
-    boxes = grow(boxes, 1)
-    alike = (box_iou(boxes, boxes) >= RELATION_IOU) & (classes[:, None] == classes)
-    # A pair of objects without look-alikes has no rival, and keeps its best predicate.
-    contested = (alike.sum(dim=1) > 1)[pairs].any(dim=1)
-    subjects, objects = pairs[contested].T
-    choices = probs.argmax(dim=1)
-    choices[contested] = _assign(
-        probs[contested],
-        lambda row, _: (
-            alike[subjects[:, None], subjects[row]] & alike[objects[:, None], objects[row]]
-        ),
-    )
-    return choices
+    scores, ends, corners, labels = (x.numpy(force=True) for x in (probs, pairs, boxes, classes))
+    alike = (box_iou(corners, corners) >= RELATION_IOU) & (labels[:, None] == labels)
+    # Only pairs whose subjects have a class in common, and whose objects do, can be rivals.
+    contested = np.flatnonzero((alike.sum(axis=1) > 1)[ends].any(axis=1))
+    kinds = labels[ends[contested]] @ [labels.max(initial=0) + 1, 1]
+    order, choices = kinds.argsort(kind="stable"), scores.argmax(axis=1)
+    for rows in np.split(contested[order], np.flatnonzero(np.diff(kinds[order])) + 1):
+        choices[rows] = _assign(scores[rows], partial(_look_alikes, alike, *ends[rows].T))
+    return torch.from_numpy(choices).to(probs.device)
+
+
+def _look_alikes(
+    alike: np.ndarray, subjects: np.ndarray, objects: np.ndarray, row: int, label: int
+) -> np.ndarray:
+    return alike[subjects[row]][subjects] & alike[objects[row]][objects]

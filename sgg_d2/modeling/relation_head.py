@@ -26,6 +26,8 @@ from sgg_d2.modeling.pairs import PairSampler, all_pairs
 from sgg_d2.modeling.union import distinct_unions
 from sgg_d2.structures import SceneGraph
 
+CPU_CHUNK, GPU_CHUNK = 512, 8192  # pairs
+
 
 class RelationHead(nn.Module):
     """Wires a context, an embedding, a classifier and a loss together; any of each will do.
@@ -135,9 +137,12 @@ class RelationHead(nn.Module):
     def sample_pairs(
         self, objects: list[Instances], targets: list[Instances], relations: list[Tensor]
     ) -> list[Tensor]:
-        """Return each image's (P, 3) training rows of subject, object and predicate."""
+        """Return each image's (P, 3) training rows of subject, object and predicate.
+
+        All but `objects` are on the CPU, where sampling's many small steps keep no GPU waiting.
+        """
         return [
-            self.sampler.on_detections(rows, annotated, found)
+            self.sampler.on_detections(rows, annotated, found.to("cpu"))
             if self.on_detections
             else self.sampler.on_annotations(rows, len(found))
             for found, annotated, rows in zip(objects, targets, relations, strict=True)
@@ -149,12 +154,11 @@ class RelationHead(nn.Module):
         """Return the losses on the rows that :meth:`sample_pairs` drew."""
         pairs = _number_globally([rows[:, :2] for rows in samples], [len(x) for x in objects])
         predicates = torch.cat(samples)[:, 2]
-        batch = replace(
-            self._collate(features, objects),
-            pairs=pairs,
-            pairs_per_chunk=max(len(pairs), 1),
-            related=pairs[predicates > 0],
+        pairs, predicates, related = (
+            rows.to(objects[0].boxes.device) for rows in (pairs, predicates, pairs[predicates > 0])
         )
+        batch = self._collate(features, objects)
+        batch = replace(batch, pairs=pairs, pairs_per_chunk=max(len(pairs), 1), related=related)
         context = self.context(batch)
         classes = torch.cat([image.target_labels for image in objects])
 
@@ -262,8 +266,8 @@ class RelationHead(nn.Module):
             features=pooled,
             class_probs=class_probs,
             image_sizes=[image.image_size for image in objects],
-            pool_unions=partial(self.regions.union, maps),
-            pairs_per_chunk=self.pairs_per_chunk,
+            pool_unions=partial(self.regions.union.chunks, maps),
+            pairs_per_chunk=self.pairs_per_chunk or (CPU_CHUNK if pooled.is_cpu else GPU_CHUNK),
             late_nms_thresh=self.late_nms_thresh,
             **fields,
         )

@@ -11,6 +11,7 @@ from torchvision.ops import box_iou
 from sgg_d2.modeling.inclusive import clip, grow, pool_inclusive
 from sgg_d2.modeling.long_tail import LongTailOutputLayers
 from sgg_d2.modeling.pairs import MATCH_IOU
+from sgg_d2.modeling.pooling import pool_by_gathering
 from sgg_d2.modeling.relation_head import RelationHead
 
 
@@ -47,6 +48,7 @@ class SceneGraphROIHeads(StandardROIHeads):
         if not uses_box_head(cfg):
             return dict.fromkeys(["box_in_features", "box_pooler", "box_head", "box_predictor"])
         parts = super()._init_box_head(cfg, input_shape)
+        parts["box_pooler"] = pool_by_gathering(parts["box_pooler"])
         if cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL:
             parts["box_predictor"] = LongTailOutputLayers(cfg, parts["box_head"].output_shape)
         return parts

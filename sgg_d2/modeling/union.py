@@ -1,5 +1,7 @@
 """Union features: what the box around a pair looks like, and where its two objects lie."""
 
+from collections.abc import Iterator
+
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ROIAlign, ShapeSpec
@@ -17,7 +19,12 @@ def distinct_unions(batch: RelationBatch, pairs: Tensor) -> tuple[Tensor, Tensor
     (s, o) and (o, s) share their box, and so do all the things inside one large object.
     """
     rois = torch.cat([batch.image_index[pairs[:, :1]], union_boxes(batch.boxes, pairs)], dim=1)
-    return rois.unique(dim=0, return_inverse=True)
+    order = torch.arange(len(rois), device=rois.device)
+    for column in rois.unbind(dim=1)[::-1]:  # as `unique(dim=0)`, which is far slower
+        order = order[column[order].argsort(stable=True)]
+    is_new = (rois[order] != rois[order].roll(1, dims=0)).any(dim=1)
+    is_new[:1] = True
+    return rois[order[is_new]], (is_new.cumsum(dim=0) - 1)[order.argsort()]
 
 
 class SpatialEncoder(nn.Sequential):
@@ -94,13 +101,26 @@ class UnionFeatures(nn.Module):
             parts["spatial_head"] = FastRCNNConvFCHead(pooled, conv_dims=[], fc_dims=widths)
         return parts
 
-    def forward(self, maps: list[Tensor], batch: RelationBatch, pairs: Tensor) -> Tensor:
-        """Return (P, D) features. Each distinct union box is pooled and reduced once."""
-        if len(pairs) == 0:
-            return batch.features[:0]
-        rois, rows = distinct_unions(batch, pairs)
+    def chunks(self, maps: list[Tensor], batch: RelationBatch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield `batch.pairs` in chunks, at least one, each with its (chunk, D) features.
+
+        Each distinct union box is pooled and reduced once a chunk, so sort the pairs by theirs.
+        """
+        if len(batch.pairs) == 0:
+            yield batch.pairs, batch.features[:0]
+            return
+        rois, rows = distinct_unions(batch, batch.pairs)
+        chunks = [values.split(batch.pairs_per_chunk) for values in (batch.pairs, rows)]
+        spans = torch.stack([torch.stack(own.aminmax()) for own in chunks[1]]).tolist()
+        for pairs, own, (first, last) in zip(*chunks, spans, strict=True):
+            yield pairs, self(maps, batch, pairs, rois[first : last + 1], own - first)
+
+    def forward(
+        self, maps: list[Tensor], batch: RelationBatch, pairs: Tensor, rois: Tensor, rows: Tensor
+    ) -> Tensor:
+        """Return (P, D) features of the pairs, whose union boxes are those `rows` of `rois`."""
         pooled = [pooler(level, rois) for pooler, level in zip(self.poolers, maps, strict=True)]
-        visual = self.reduce(torch.cat(pooled, dim=1)).relu()
+        visual = self.reduce(torch.cat(pooled, dim=1)).relu_()
         spatial = self.spatial(batch, pairs)
         if self.spatial_head is None:
             return self.head(visual.index_select(0, rows) + spatial)

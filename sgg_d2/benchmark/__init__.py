@@ -1,0 +1,1 @@
+"""`sgg-d2 benchmark`: timings on made-up photos and random weights, with nothing downloaded."""
