@@ -105,7 +105,7 @@ def test_an_image_without_a_graph_scores_zero_and_is_named(evaluate, capsys, sec
         ([record((0, 3, "riding", 0.9))], "objects 0 and 3"),
         ([record((0, -1, "riding", 0.9))], "objects 0 and -1"),
         ([record((0, 1, "ridin", 0.9))], "'ridin'"),
-        ([record((0, 1, "riding", float("nan")))], "relations[0].score"),
+        ([record((0, 1, "riding", float("nan")))], "no NaN"),
         ([record((0, 1, "riding", 0.9, [0.1, 0.9]))], "has 2 values"),
         ([record(), record()], "appears twice"),
         ([record(image_id=5)], "same split"),

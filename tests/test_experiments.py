@@ -197,7 +197,7 @@ def test_withheld_predicates_never_train_and_are_scored_by_their_names(
     assert list(scores["per_predicate_R@100"]) == list(new.predicates[1:])
     a, b = on_base["R@50"], scores["R@50"]
     assert scores["HM"]["R@50"] == pytest.approx(2 * a * b / (a + b))
-    assert scores["shuffled_names"]["best"]["R@50"] >= b  # two names have only two orders
+    assert scores["shuffled_names"]["as_good"]["R@50"] > 30  # two names have only two orders
 
     # The background is the one prompt that the two models share.
     embeddings, classes = torch.randn(4, 16), torch.tensor([[0, 1]] * 4)

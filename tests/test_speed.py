@@ -247,7 +247,13 @@ def test_the_benchmark_runs_every_kind_of_job(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "build_backbone", lambda cfg: nn.Conv2d(3, 1, 1))
     names = ["sgdet", "predcls", "train-predcls", "loading", "evaluation"]
     flags = ["--config=demo/shapes", "--precision=fp32", "--repeats=1", "--objects=5"]
-    settings = [*tiny[:-2], "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.001"]
+    settings = [
+        *tiny[:-2],
+        "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
+        "0.001",
+        "DATALOADER.CACHE.ENABLED",
+        "False",
+    ]
     assert main(["benchmark", *flags, f"--output={tmp_path / 'times.json'}", *settings]) == 0
     result = read_json(tmp_path / "times.json")
     rows = {row["job"]: row for row in result["jobs"]}

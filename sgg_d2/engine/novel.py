@@ -78,8 +78,10 @@ class NovelEvaluator(SceneGraphEvaluator):
             scores = {key: np.array([report[key] for report in reports]) for key in RECALLS}
             self.report["shuffled_names"] = {
                 "shuffles": SHUFFLES,
-                "mean": {key: values.mean() for key, values in scores.items()},
-                "best": {key: values.max() for key, values in scores.items()},
+                "mean": {key: float(values.mean()) for key, values in scores.items()},
+                "as_good": {
+                    k: 100 * float((v >= self.report[k]).mean()) for k, v in scores.items()
+                },
             }
         return results
 

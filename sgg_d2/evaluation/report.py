@@ -54,7 +54,7 @@ def format_report(report: dict[str, Any]) -> str:
         )
     if shuffled := report.get("shuffled_names"):
         columns = {"novel": report, "HM with base": report["HM"]}
-        columns |= {f"names shuffled, {key}": shuffled[key] for key in ("mean", "best")}
+        columns |= {"names shuffled": shuffled["mean"], "% as good": shuffled["as_good"]}
         rows = [[key, *(column[key] for column in columns.values())] for key in shuffled["mean"]]
         lines.append(tabulate(rows, ["", *columns], floatfmt=".2f", missingval="n/a"))
     lines += [f"{name}: {scores}" for name, scores in report.get("evaluators", {}).items()]

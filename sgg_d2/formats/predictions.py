@@ -66,7 +66,7 @@ def _parse(line: bytes, where: str) -> Record:
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{where}: not a prediction record ({error}). The file must hold one JSON object a "
-            "line, as `sgg-d2 predict` writes it."
+            "line, as `sgg-d2 predict` writes it, with no NaN or Infinity."
         ) from None
 
 

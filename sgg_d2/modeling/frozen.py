@@ -36,6 +36,7 @@ class FoldedCopy:
 
     def __init__(self) -> None:
         self.key: object = None
+        self.copy: Any = None
 
     def __call__(self, network: nn.Module, dtype: torch.dtype) -> nn.Module:
         tensors = [*network.parameters(), *network.buffers()]
