@@ -298,6 +298,16 @@ def test_gradients_are_clipped_by_one_norm_and_biases_do_not_decay():
     assert [layer.weight.item(), layer.bias.item()] == pytest.approx([2 - 3 - 1, 2 - 4])
 
 
+def test_a_parameter_whose_first_gradient_is_late_starts_its_momentum():
+    layers = torch.nn.ModuleList(torch.nn.Linear(1, 1, bias=False) for _ in range(2))
+    optimizer = build_optimizer(load_config("VG/penet", ["SOLVER.WEIGHT_DECAY", "0"]), layers)
+    for layer in layers:
+        layer.weight.grad = torch.ones(1, 1)
+        optimizer.step()
+    momenta = [optimizer.state[layer.weight]["momentum_buffer"].item() for layer in layers]
+    assert momenta == pytest.approx([1.9, 1])
+
+
 def test_the_evaluator_combines_with_cocos(sgdet_run, data, tmp_path):
     model, cfg, vocabulary = load_bundle(sgdet_run / "model", "cpu")
     cfg.DATALOADER.NUM_WORKERS = 0

@@ -38,6 +38,7 @@ class Job:
     precision: str
     objects: int
     repeats: int
+    compile: bool = False
 
 
 @torch.no_grad()
@@ -85,7 +86,10 @@ def inference(job: Job) -> Result:
     """From a JPEG file to its ranked triples, with every pair scored."""
     start = now()
     predictor = SceneGraphPredictor(
-        job.scratch / "model", precision=job.precision, device=job.cfg.MODEL.DEVICE
+        job.scratch / "model",
+        precision=job.precision,
+        device=job.cfg.MODEL.DEVICE,
+        compile=job.compile,
     )
     result: Result = {"load_seconds": now() - start}
     image = workloads.labelled_image(0, job.objects)
@@ -102,6 +106,8 @@ def inference(job: Job) -> Result:
     if predictor.model.device.type != "cpu":
         taken = median_seconds(lambda: list(predictor.stream([arguments] * 32)), 3)
         result["images_per_second"] = 32 / taken
+    if job.compile:  # watching would compile it again
+        return result
     stages = Stages()
     _watch(stages, predictor.model)
     stages.watch("reading", predictor, "prepare")

@@ -5,6 +5,7 @@ import platform
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
@@ -17,6 +18,7 @@ from tabulate import tabulate
 from sgg_d2.benchmark import jobs, workloads
 from sgg_d2.benchmark.jobs import Job, Result
 from sgg_d2.engine.checks import check_settings
+from sgg_d2.errors import InputError
 from sgg_d2.registry import load_plugins
 
 PHOTOS = 32
@@ -34,16 +36,19 @@ class Benchmark:
     precisions: Sequence[str]
     objects: int
     repeats: int
+    compile: bool = False
     plugins: Sequence[Path] = ()
 
     def run(self, names: Sequence[str], report: Callable[[Result], None]) -> Result:
         """Return the machine, its yardstick and a row per job, each also reported as it ends."""
         load_plugins(self.plugins)
-        for cfg in self.configs.values():
+        for name, cfg in self.configs.items():
             check_settings(cfg)
+            if not cfg.MODEL.RELATION_ON:
+                raise InputError(f"{name} is a detector alone. Choose a config with relations.")
         cfg = next(iter(self.configs.values()))
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(cfg, Path(folder), "fp32", self.objects, self.repeats)
+            job = Job(cfg, Path(folder), "fp32", self.objects, self.repeats, self.compile)
             workloads.write_dataset(job.scratch / "data", PHOTOS, self.objects)
             rulers, rows = [self._yardstick(job)], []
             for row in self._rows(names, job):
@@ -90,7 +95,13 @@ class Benchmark:
 
     def _apart(self, function: Callable[[Job], Result], job: Job) -> Result:
         with ProcessPoolExecutor(1, get_context("spawn"), load_plugins, (self.plugins,)) as pool:
-            return pool.submit(function, job).result()
+            try:
+                return pool.submit(function, job).result()
+            except BrokenProcessPool:
+                raise InputError(
+                    f"the {function.__name__} job was killed, most likely for want of memory. Try "
+                    "fewer --objects, or a smaller SOLVER.IMS_PER_BATCH."
+                ) from None
 
 
 def format_row(row: Result) -> str:

@@ -105,5 +105,6 @@ def random_trainer(cfg: CfgNode, scratch: Path) -> SceneGraphTrainer:
     # Untrained, a deep ResNet's activations explode and its classifier is sure of nothing.
     scales = {"stem.conv1.norm.weight": 0.02, "conv3.norm.weight": 0.2, "cls_score.weight": 4.0}
     for name, tensor in trainer.bare_model.state_dict().items():
-        tensor *= next((scale for end, scale in scales.items() if name.endswith(end)), 1)
+        for end in filter(name.endswith, scales):
+            tensor *= scales[end]
     return trainer

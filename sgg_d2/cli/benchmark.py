@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--objects", type=positive, default=12, metavar="N", help="given boxes (default: 12)")
     add("--repeats", type=positive, metavar="N", help="default: 3 on a CPU, 20 on a GPU")
+    add("--compile", action="store_true", help="use torch.compile in inference")
     add("--output", type=Path, metavar="FILE.json", help="also write the result here")
     add_plugins(parser)
     add("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
@@ -51,7 +52,7 @@ def run(args: Namespace) -> None:
     has_bf16 = use_bf16("auto", torch.device("cpu" if on_cpu else "cuda"))
     precisions = args.precision or (["fp32", "bf16"] if has_bf16 else ["fp32"])
     repeats = args.repeats or (3 if on_cpu else 20)
-    benchmark = Benchmark(configs, precisions, args.objects, repeats, args.plugin)
+    benchmark = Benchmark(configs, precisions, args.objects, repeats, args.compile, args.plugin)
     result = benchmark.run(args.job or USUAL, lambda row: print(format_row(row), flush=True))
     print(format_result(result))
     if args.output:

@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--top-k", type=_top_k, default=100, metavar="N|all", help="relations kept (default: 100)")
     add("--scores", action="store_true", help="add each pair's whole predicate distribution")
     add("--batch-size", type=positive, metavar="N", help="default: 8 on a GPU, 1 on a CPU")
+    add("--compile", action="store_true", help="use torch.compile, for a long job")
     add_precision(parser)
     add_plugins(parser)
     add("--draw", type=Path, metavar="DIR", help="also draw each graph, as DIR/FILE_NAME.png")
@@ -59,7 +60,9 @@ def run(args: Namespace) -> int:
     from sgg_d2.registry import load_plugins
 
     load_plugins(args.plugin)
-    predictor = SceneGraphPredictor(args.model, precision=args.precision, top_k=args.top_k)
+    predictor = SceneGraphPredictor(
+        args.model, precision=args.precision, top_k=args.top_k, compile=args.compile
+    )
     sources = _sources(args, predictor)
     if args.draw and not (args.resume or args.overwrite):
         refuse_existing((source.drawing(args.draw) for source in sources), remedy)

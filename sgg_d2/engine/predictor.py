@@ -37,12 +37,14 @@ class SceneGraphPredictor:
         precision: str = "auto",
         top_k: int | None = 100,
         device: str | None = None,
+        compile: bool = False,
     ):
         """
         Args:
             precision: "fp32", "bf16", or "auto" for bf16 where the hardware computes it.
             top_k: how many relations to keep, or None for every ordered pair.
             device: by default CUDA, if there is one.
+            compile: use torch.compile, which makes the first photos of each shape far slower.
         """
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be positive or None, not {top_k}.")
@@ -52,6 +54,8 @@ class SceneGraphPredictor:
                 f"{model} is a detector alone. Train a relation head on it, as MODEL.WEIGHTS."
             )
         self.model.specialize(precision)
+        if compile:
+            self.model.compile_parts()
         self.task: str = self.model.task
         self.top_k = top_k
         self._view = View.for_test(self.cfg)

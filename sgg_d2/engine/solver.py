@@ -36,9 +36,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         case "sgd":
             options |= {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
             optimizer = torch.optim.SGD(groups, **options)
-            # The fused step can't start the momentum of a parameter whose first gradient is late.
-            for p in trained.values() if solver.MOMENTUM else []:
-                optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
+            _start_momentum(optimizer)
+            optimizer.register_load_state_dict_post_hook(_start_momentum)
         case "adamw":
             optimizer = torch.optim.AdamW(groups, **options)
         case other:
@@ -53,3 +52,10 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
 
     optimizer.register_step_pre_hook(clip_gradients)
     return optimizer
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """The fused step can't start the momentum of a parameter whose first gradient comes late."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group["momentum"] else []:
+            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))

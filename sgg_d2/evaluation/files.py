@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -169,7 +170,8 @@ def _to_prediction(
             foreground = foreground[1:]  # the names begin with the background's
         columns = _indices(foreground, vocabulary.predicate_index, "rel_categories")
         probs = np.zeros((len(given), len(vocabulary.predicates)))
-        probs[:, columns] = np.array(given)[:, 1:]
+        values = np.fromiter(chain.from_iterable(filter(None, given)), float)
+        probs[:, columns] = values.reshape(len(given), -1)[:, 1:]
 
     if task != "sgdet" and objects:
         order = _annotation_order(boxes, classes, truth, task)

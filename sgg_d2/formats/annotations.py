@@ -167,8 +167,9 @@ class _Reader:
 
     def records(self, key: str, kind: type[S]) -> Iterator[tuple[str, S]]:
         """Yield each well-formed record of a list, after a phrase that locates it."""
-        items = self.content.get(key)
+        items = self.content.pop(key, None)
         for position, item in enumerate(items if isinstance(items, list) else []):
+            items[position] = None  # so that the file is never held twice
             ids = [f"{k} {item[k]}" for k in ("id", "image_id") if type(item) is dict and k in item]
             where = f"{key}[{position}]" + (f" ({', '.join(ids)})" if ids else "")
             try:

@@ -6,7 +6,7 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -50,8 +50,9 @@ class Record(Struct):
 
 
 def open_lines(path: Path, mode: str) -> IO[bytes]:
-    opener: Any = gzip.open if path.suffix == ".gz" else open
-    return opener(path, mode + "b")
+    if path.suffix == ".gz":
+        return cast(IO[bytes], gzip.open(path, mode + "b"))
+    return path.open(mode + "b", buffering=2**20)  # a line can be that long
 
 
 def write_record(file: IO[bytes], record: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.kernels import fast_linear
 from sgg_d2.labels import TASKS
 from sgg_d2.modeling.backbone import Neck, RelationEncoder
+from sgg_d2.modeling.context.motifs import LabelDecoder
 from sgg_d2.modeling.fourier import FourierConv
 from sgg_d2.modeling.frozen import LARGE, FoldedCopy, fold_norms, store_in_bf16
 from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
@@ -136,6 +137,13 @@ class SceneGraphRCNN(GeneralizedRCNN):
         for part in parts if self._dtype == torch.bfloat16 else []:
             if part is not None:
                 store_in_bf16(part)
+
+    def compile_parts(self) -> None:
+        """Compile what is many small kernels: the backbone, and a step of Motifs' decoder."""
+        self.backbone.compile()
+        for module in self.modules():
+            if isinstance(module, LabelDecoder):
+                module.cell = torch.compile(module.cell)  # type: ignore[method-assign]
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:

@@ -56,22 +56,27 @@ class LabelDecoder(nn.Module):
         state = memory = inputs.new_zeros(len(inputs), self.from_state.in_features)
         keep = F.dropout(torch.ones_like(state), self.dropout, self.training)  # one mask a sequence
         label = torch.full((len(inputs),), self.num_classes, device=inputs.device)
+        from_label = self.from_word(self.words.weight)
         all_logits, labels = [], []
         for step, projected in enumerate(self.from_input(inputs).unbind(dim=1)):
-            blocks = projected + self.from_word(self.words(label))
-            gates, carried = blocks.split(self.from_state.out_features, dim=1)
-            enter, forget, candidate, leave, highway = (gates + self.from_state(state)).chunk(5, 1)
-            memory = enter.sigmoid() * candidate.tanh() + forget.sigmoid() * memory
-            output, highway = leave.sigmoid() * memory.tanh(), highway.sigmoid()
-            state = keep * (highway * output + (1 - highway) * carried)
-
-            logits = self.classify(state)
+            state, memory, logits = self.cell(projected + from_label[label], state, memory, keep)
             label = logits[:, :-1].argmax(dim=1)
             if targets is not None:
                 label = torch.where(targets[:, step] == self.num_classes, label, targets[:, step])
             all_logits.append(logits)
             labels.append(label)
         return torch.stack(all_logits, dim=1), torch.stack(labels, dim=1)
+
+    def cell(
+        self, blocks: Tensor, state: Tensor, memory: Tensor, keep: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next state and memory, and the logits."""
+        gates, carried = blocks.split(self.from_state.out_features, dim=1)
+        gates = gates + self.from_state(state)
+        enter, forget, _, leave, highway = gates.sigmoid().chunk(5, dim=1)
+        memory = enter * gates.chunk(5, dim=1)[2].tanh() + forget * memory
+        state = keep * (highway * leave * memory.tanh() + (1 - highway) * carried)
+        return state, memory, self.classify(state)
 
 
 @CONTEXTS.register("motifs")
