@@ -94,6 +94,8 @@ def test_the_folded_backbone_follows_the_original_and_leaves_it_unchanged():
     ]
     overrides = [f"MODEL.RESNETS.{x}" if x.isupper() else x for x in narrow]
     network, folded = build_backbone(load_config("VG/penet", overrides)).eval(), FoldedCopy()
+    assert folded(network, torch.float32) is network  # while it trains
+    network.requires_grad_(False)
     image = torch.randn(1, 3, 64, 64)
     for _ in range(2):
         state = {
@@ -182,6 +184,16 @@ def test_batches_of_unlike_photos_give_each_photos_own_graph(sgdet_run):
         torch.testing.assert_close(graph.scores, alone.scores, atol=1e-5, rtol=1e-3)
 
 
+def test_a_stream_may_reuse_its_frame_and_run_under_inference_mode(sgdet_run):
+    frames = np.random.default_rng(0).integers(0, 256, (9, 64, 64, 3), np.uint8)
+    buffer, boxes = np.empty_like(frames[0]), [[4, 4, 30, 30], [20, 10, 60, 50]]
+    with torch.inference_mode():
+        predictor = SceneGraphPredictor(sgdet_run / "model", precision="fp32", device="cpu")
+        video = ((np.copyto(buffer, frame) or buffer, boxes) for frame in frames)
+        for frame, graph in zip(frames, list(predictor.stream(video, 4)), strict=True):
+            torch.testing.assert_close(graph.scores, predictor(frame, boxes).scores)
+
+
 def test_predict_in_batches_keeps_the_order_of_graphs_and_failures(sgdet_run, data, tmp_path):
     photos = sorted((data / "images").iterdir())[:5]
     inputs = [*photos[:2], data / "images/absent.png", *photos[2:]]
@@ -258,7 +270,7 @@ def test_the_benchmark_runs_every_kind_of_job(tiny, tmp_path, monkeypatch):
     result = read_json(tmp_path / "times.json")
     rows = {row["job"]: row for row in result["jobs"]}
     assert list(rows) == names
-    assert [rows[name]["objects"] for name in names[:3]] == [8, 5, 5]
+    assert [rows[name]["objects"] for name in names[:2]] == [8, 5]
     assert "proposals" in rows["sgdet"]["stages"] and "proposals" not in rows["predcls"]["stages"]
     assert all(taken >= 0 for row in rows.values() for taken in row.get("stages", {}).values())
     assert rows["predcls"]["flops"] < rows["train-predcls"]["flops"] / 2

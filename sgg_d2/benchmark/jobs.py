@@ -20,23 +20,26 @@ from sgg_d2.engine.loaders import build_train_loader
 from sgg_d2.engine.predictor import SceneGraphPredictor
 from sgg_d2.evaluation import SceneGraphMetrics
 from sgg_d2.kernels import fast_linear
+from sgg_d2.labels import ImageLabels
 from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.precision import without_tf32
 from sgg_d2.settings import load_config
 from sgg_d2.statistics import TrainingStatistics
 
 Result = dict[str, Any]
 
 EVALUATED_IMAGES = 200
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
 @dataclass(frozen=True)
 class Job:
-    """`scratch` holds the dataset, as `data`, and the bundle, as `model`."""
+    """`scratch` holds the `images`, as `data`, and the bundle, as `model`."""
 
     cfg: CfgNode
     scratch: Path
     precision: str
-    objects: int
+    images: list[ImageLabels]
     repeats: int
     compile: bool = False
 
@@ -47,19 +50,18 @@ def yardstick(job: Job) -> Result:
     device = torch.device(job.cfg.MODEL.DEVICE)
     backbone = build_backbone(load_config("VG/penet")).to(device).eval()
     image = torch.randn(1, 3, 608, 800, device=device)
-    return {"seconds": median_seconds(partial(backbone, image), job.repeats)}
+    with without_tf32():
+        return {"seconds": median_seconds(partial(backbone, image), job.repeats)}
 
 
-def matrix_rates(job: Job) -> Result:
-    """Time one large product in each precision."""
-    device, result = torch.device(job.cfg.MODEL.DEVICE), {}
-    size = 2048 if device.type == "cpu" else 8192
-    for name, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16)):
-        matrix = torch.randn(size, size, device=device).to(dtype)
-        with fast_linear(device):
-            taken = median_seconds(partial(F.linear, matrix, matrix), 9)
-        result[f"{name}_gflops"] = 2e-9 * size**3 / taken
-    return result
+def matrix_rate(job: Job) -> Result:
+    """Time one large product."""
+    device = torch.device(job.cfg.MODEL.DEVICE)
+    size, dtype = 2048 if device.type == "cpu" else 8192, DTYPES[job.precision]
+    matrix = torch.randn(size, size, device=device).to(dtype)
+    with fast_linear(device):
+        taken = median_seconds(partial(F.linear, matrix, matrix), 19)
+    return {f"{job.precision}_gflops": 2e-9 * size**3 / taken}
 
 
 def write_bundle(job: Job) -> Result:
@@ -92,20 +94,21 @@ def inference(job: Job) -> Result:
         compile=job.compile,
     )
     result: Result = {"load_seconds": now() - start}
-    image = workloads.labelled_image(0, job.objects)
-    boxes, classes = image.given(predictor.task)
-    labels = None if classes is None else [workloads.NAMES.objects[c] for c in classes]
-    arguments = job.scratch / "data/images" / image.file_name, boxes, labels
+    photos = []
+    for image in job.images[:32]:
+        boxes, classes = image.given(predictor.task)
+        labels = None if classes is None else [workloads.NAMES.objects[c] for c in classes]
+        photos.append((job.scratch / "data/images" / image.file_name, boxes, labels))
 
     def predict() -> None:
-        graph = predictor(*arguments)
+        graph = predictor(*photos[0])
         result["objects"] = len(graph.instances)
         graph.triples()
 
     result |= {"seconds": median_seconds(predict, job.repeats)} | peak_memory()
     if predictor.model.device.type != "cpu":
-        taken = median_seconds(lambda: list(predictor.stream([arguments] * 32)), 3)
-        result["images_per_second"] = 32 / taken
+        taken = median_seconds(lambda: list(predictor.stream(photos)), 3)
+        result["images_per_second"] = len(photos) / taken
     if job.compile:  # watching would compile it again
         return result
     stages = Stages()
@@ -115,13 +118,13 @@ def inference(job: Job) -> Result:
 
 
 def training(job: Job) -> Result:
-    """One step of the real trainer, JPEG loading included."""
+    """One step of the real trainer, with its loading: of JPEGs, or of a config's cached maps."""
     trainer = workloads.random_trainer(job.cfg, job.scratch)
     trainer.bare_model.precision = job.precision
     with EventStorage():
         taken = median_seconds(trainer.run_step, job.repeats)
         result = {"seconds": taken, "images_per_second": job.cfg.SOLVER.IMS_PER_BATCH / taken}
-        result |= {"objects": job.objects} | peak_memory()
+        result |= peak_memory()
         stages = Stages()
         _watch(stages, trainer.bare_model)
         stages.watch("other layers and losses", trainer.bare_model)

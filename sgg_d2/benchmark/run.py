@@ -21,7 +21,14 @@ from sgg_d2.engine.checks import check_settings
 from sgg_d2.errors import InputError
 from sgg_d2.registry import load_plugins
 
-PHOTOS = 32
+# The official code's float32 yardsticks on a CPU, and its evaluator's argsorts, as docs/speed.md
+# reports them.
+OFFICIAL: dict[tuple[str, str | None], float] = {}
+OFFICIAL_OBJECTS = 12
+COLUMNS = """
+    job config precision objects seconds yardsticks times_official peak_gb peak_gpu_gb
+    share_of_matrix_rate images_per_second load_seconds argsorts kb_per_image
+"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Benchmark:
     Attributes:
         configs: by the name to show.
         objects: how many boxes are given, or annotated in training.
+        overrides: those that the user has applied to the configs.
     """
 
     configs: dict[str, CfgNode]
@@ -38,6 +46,7 @@ class Benchmark:
     repeats: int
     compile: bool = False
     plugins: Sequence[Path] = ()
+    overrides: Sequence[str] = ()
 
     def run(self, names: Sequence[str], report: Callable[[Result], None]) -> Result:
         """Return the machine, its yardstick and a row per job, each also reported as it ends."""
@@ -47,9 +56,16 @@ class Benchmark:
             if not cfg.MODEL.RELATION_ON:
                 raise InputError(f"{name} is a detector alone. Choose a config with relations.")
         cfg = next(iter(self.configs.values()))
+        on_cpu, batch_size = cfg.MODEL.DEVICE == "cpu", cfg.SOLVER.IMS_PER_BATCH
+        # No timed step repeats a photo, whose texts would be cached. A GPU gets mixed shapes.
+        count, sizes = (
+            max(32, (self.repeats + 8) * batch_size),
+            1 if on_cpu else len(workloads.SIZES),
+        )
+        images = [workloads.labelled_image(n, self.objects, sizes) for n in range(count)]
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(cfg, Path(folder), "fp32", self.objects, self.repeats, self.compile)
-            workloads.write_dataset(job.scratch / "data", PHOTOS, self.objects)
+            job = Job(cfg, Path(folder), "fp32", images, self.repeats, self.compile)
+            workloads.write_dataset(job.scratch / "data", images)
             rulers, rows = [self._yardstick(job)], []
             for row in self._rows(names, job):
                 rows.append(row)
@@ -61,7 +77,8 @@ class Benchmark:
             if "flops" in row:
                 rate = 1e-9 * row["flops"] / row["seconds"]
                 row["share_of_matrix_rate"] = rate / ruler[f"{row['precision']}_gflops"]
-        on_cpu = cfg.MODEL.DEVICE == "cpu"
+            if on_cpu and not self.overrides:
+                self._compare(row)
         machine = {
             "device": platform.machine()
             if on_cpu
@@ -70,7 +87,15 @@ class Benchmark:
             "threads": torch.get_num_threads(),
             "torch": str(torch.__version__),
         }
-        return {"machine": machine, "yardstick": ruler, "jobs": rows}
+        settings = {
+            key: getattr(self, key) for key in ("objects", "repeats", "compile", "overrides")
+        }
+        return {"machine": machine, "settings": settings, "yardstick": ruler, "jobs": rows}
+
+    def _compare(self, row: Result) -> None:
+        official = OFFICIAL.get((row["job"], row.get("config")))
+        if official and (self.objects == OFFICIAL_OBJECTS or row["job"] in ("sgdet", "evaluation")):
+            row["times_official"] = official / row.get("argsorts", row["yardsticks"])
 
     def _rows(self, names: Sequence[str], job: Job) -> Iterator[Result]:
         for name in names:
@@ -90,8 +115,10 @@ class Benchmark:
 
     def _yardstick(self, job: Job) -> Result:
         with patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="0"):  # torch's default
-            stock = self._apart(jobs.yardstick, job)
-        return stock | self._apart(jobs.matrix_rates, job)
+            ruler = self._apart(jobs.yardstick, job)
+        for precision in self.precisions:
+            ruler |= self._apart(jobs.matrix_rate, replace(job, precision=precision))
+        return ruler
 
     def _apart(self, function: Callable[[Job], Result], job: Job) -> Result:
         with ProcessPoolExecutor(1, get_context("spawn"), load_plugins, (self.plugins,)) as pool:
@@ -114,13 +141,10 @@ def format_row(row: Result) -> str:
 
 def format_result(result: Result) -> str:
     ruler, rows = result["yardstick"], result["jobs"]
-    keys = ["job", "config", "precision", "objects", "seconds", "yardsticks", "peak_gb"]
-    keys += ["peak_gpu_gb", "share_of_matrix_rate", "images_per_second", "load_seconds"]
-    keys = [key for key in [*keys, "argsorts", "kb_per_image"] if any(key in row for row in rows)]
+    keys = [key for key in COLUMNS.split() if any(key in row for row in rows)]
     headers = [key.replace("_", "\n") for key in keys]
     table = tabulate([[row.get(key) for key in keys] for row in rows], headers, floatfmt=".3g")
     machine = ", ".join(f"{key} {value}" for key, value in result["machine"].items())
-    return (
-        f"\n{machine}\nOne yardstick is {ruler['seconds']:.3g} s. Matrix rate: "
-        f"{ruler['fp32_gflops']:.0f} GFLOP/s in fp32, {ruler['bf16_gflops']:.0f} in bf16.\n{table}"
-    )
+    rates = [f"{rate:.0f} GFLOP/s in {key[:4]}" for key, rate in ruler.items() if key != "seconds"]
+    summary = f"One yardstick is {ruler['seconds']:.3g} s. Matrix rate: {', '.join(rates)}."
+    return f"\n{machine}\n{summary}\n{table}"

@@ -1,6 +1,7 @@
 """Made-up photos, labels and weights of Visual Genome's sizes."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from sgg_d2.evaluation import Prediction
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.text.clip import clip_widths
 
-WIDTH, HEIGHT = 800, 600
+SIZES = [(800, 600), (900, 600), (600, 800), (1000, 562)]  # the first is the official timings'
 # As in VG150, nearly half of the predicates have two words.
 NAMES = Vocabulary.of(
     [
@@ -27,16 +28,16 @@ NAMES = Vocabulary.of(
 )
 
 
-def labelled_image(number: int, num_objects: int) -> ImageLabels:
+def labelled_image(number: int, num_objects: int, num_sizes: int = 1) -> ImageLabels:
     """Return random boxes, with half as many relations, of ever rarer predicates."""
-    rng = np.random.default_rng(number)
-    corners = np.sort(rng.random((num_objects, 2, 2)), axis=1) * [WIDTH - 9, HEIGHT - 9]
+    rng, (width, height) = np.random.default_rng(number), SIZES[number % num_sizes]
+    corners = np.sort(rng.random((num_objects, 2, 2)), axis=1) * [width - 9, height - 9]
     boxes = corners.reshape(-1, 4) + np.array([0, 0, 8, 8])
     pairs = rng.permutation(num_objects)[: num_objects // 2 * 2].reshape(-1, 2)
     predicates = len(NAMES.predicates) ** rng.random(len(pairs))
     classes = rng.integers(len(NAMES.objects), size=num_objects)
     relations = np.column_stack([pairs, predicates.astype(int)])
-    return ImageLabels(number, f"{number}.jpg", WIDTH, HEIGHT, boxes, classes, relations)
+    return ImageLabels(number, f"{number}.jpg", width, height, boxes, classes, relations)
 
 
 def guess(truth: ImageLabels, num_objects: int) -> Prediction:
@@ -49,19 +50,19 @@ def guess(truth: ImageLabels, num_objects: int) -> Prediction:
     return Prediction(boxes, classes, rng.random(num_objects), relations, probs)
 
 
-def write_dataset(root: Path, num_images: int, num_objects: int) -> None:
+def write_dataset(root: Path, images: Sequence[ImageLabels]) -> None:
     """Write a dataset folder whose JPEGs have about a photo's size."""
     (root / "images").mkdir(parents=True)
     rng = np.random.default_rng(0)
     content: dict[str, list[dict]] = {"images": [], "annotations": [], "rel_annotations": []}
     for key, names in zip(("categories", "rel_categories"), NAMES.to_dict().values(), strict=True):
         content[key] = [{"id": index, "name": name} for index, name in enumerate(names)]
-    for number in range(num_images):
-        image, first = labelled_image(number, num_objects), number * num_objects
-        coarse = Image.fromarray(rng.integers(0, 256, (HEIGHT // 6, WIDTH // 6, 3), np.uint8))
-        coarse.resize((WIDTH, HEIGHT)).save(root / "images" / image.file_name, quality=90)
+    for number, image in enumerate(images):
+        width, height, first = image.width, image.height, len(content["annotations"])
+        coarse = Image.fromarray(rng.integers(0, 256, (height // 6, width // 6, 3), np.uint8))
+        coarse.resize((width, height)).save(root / "images" / image.file_name, quality=90)
         content["images"].append(
-            {"id": number, "file_name": image.file_name, "width": WIDTH, "height": HEIGHT}
+            {"id": number, "file_name": image.file_name, "width": width, "height": height}
         )
         for index, (box, label) in enumerate(zip(image.boxes, image.classes.tolist(), strict=True)):
             bbox = [*box[:2], *(box[2:] - box[:2])]

@@ -52,7 +52,9 @@ def run(args: Namespace) -> None:
     has_bf16 = use_bf16("auto", torch.device("cpu" if on_cpu else "cuda"))
     precisions = args.precision or (["fp32", "bf16"] if has_bf16 else ["fp32"])
     repeats = args.repeats or (3 if on_cpu else 20)
-    benchmark = Benchmark(configs, precisions, args.objects, repeats, args.compile, args.plugin)
+    benchmark = Benchmark(
+        configs, precisions, args.objects, repeats, args.compile, args.plugin, args.opts
+    )
     result = benchmark.run(args.job or USUAL, lambda row: print(format_row(row), flush=True))
     print(format_result(result))
     if args.output:

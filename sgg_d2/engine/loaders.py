@@ -12,6 +12,7 @@ from detectron2.data import (
 )
 from detectron2.data.common import DatasetFromList, MapDataset
 from detectron2.data.samplers import InferenceSampler, RepeatFactorTrainingSampler
+from detectron2.utils import comm
 from torch.utils.data import DataLoader
 
 from sgg_d2.catalog import statistics_of
@@ -84,8 +85,13 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
         aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
     )
-    # detectron2 has no argument for it, and wraps its DataLoader when it groups by aspect ratio.
-    (loader if isinstance(loader, DataLoader) else loader.dataset).pin_memory = _on_gpu(cfg)
+    # detectron2 has no arguments for these. To group by aspect ratio it wraps a loader of single
+    # images, which by default would have less than a batch ready.
+    inner = loader if isinstance(loader, DataLoader) else loader.dataset
+    inner.pin_memory = _on_gpu(cfg)
+    if inner is not loader and inner.num_workers:
+        batch_size = cfg.SOLVER.IMS_PER_BATCH // comm.get_world_size()
+        inner.prefetch_factor = max(2, 2 * batch_size // inner.num_workers)
     return loader
 
 

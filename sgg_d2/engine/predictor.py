@@ -1,6 +1,7 @@
 """From a bundle and a photo to a scene graph."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -78,16 +79,17 @@ class SceneGraphPredictor:
     def stream(self, images: Iterable[Any], batch_size: int | None = None) -> Iterator[SceneGraph]:
         """Yield the graph of each image, or of each (image, boxes, labels), in order.
 
-        On a GPU this is faster than one call each, and gives the same graphs.
+        On a GPU this is faster than one call each. Only rounding can differ.
 
         Args:
             batch_size: how many run together; by default 8 on a GPU and 1 on a CPU.
         """
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be positive or None, not {batch_size}.")
-        arguments = (item if isinstance(item, tuple) else (item,) for item in images)
+        if isinstance(images, str | PathLike):
+            raise InputError(f"stream takes several images, not {images!r}. Put it in a list.")
         size = batch_size or default_batch_size(self.model.device)
-        for batch in in_batches(lambda each: self.prepare(*each), arguments, size):
+        for batch in in_batches(lambda each: self.prepare(*each), map(_snapshot, images), size):
             yield from self.run(batch)
 
     def prepare(
@@ -98,7 +100,8 @@ class SceneGraphPredictor:
         classes = None if labels is None else self._class_indices(labels, corners)
         inputs = image_input(_rgb(image), self._view, corners, classes)
         if self.model.device.type == "cuda":
-            inputs["image"] = inputs["image"].pin_memory()
+            with torch.cuda.device(self.model.device):
+                inputs["image"] = inputs["image"].pin_memory()
         return inputs | {
             "file_name": Path(image).name if isinstance(image, str | PathLike) else None
         }
@@ -123,6 +126,14 @@ class SceneGraphPredictor:
             if label not in index:
                 raise unknown_name("label", label, index)
         return np.array([index[label] for label in labels], np.int64)
+
+
+def _snapshot(item: Any) -> tuple:
+    """Copy what a video reader may overwrite while the item waits to be prepared."""
+    image, *given = item if isinstance(item, tuple) else (item,)
+    if not isinstance(image, str | PathLike):
+        image = _rgb(image)[:, :, ::-1].copy()
+    return image, *(x.detach().clone() if torch.is_tensor(x) else deepcopy(x) for x in given)
 
 
 def _rgb(image: Photo) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Pool the backbone's maps for the relation head."""
 
-import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.inclusive import grow, pool_inclusive
-from sgg_d2.modeling.pooling import pool_by_gathering
+from sgg_d2.modeling.pooling import as_pooled, pool_by_gathering
 from sgg_d2.modeling.union import UnionFeatures
 
 
@@ -66,9 +65,9 @@ class RegionFeatures(nn.Module):
         }
 
     def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
-        """Return the maps to pool, with their channels last, as the gather reads them."""
+        """Return the maps to pool, laid out once for all the chunks."""
         maps = (adapt(features[name]) for name, adapt in self.adapters.items())
-        return [level.contiguous(memory_format=torch.channels_last) for level in maps]
+        return [as_pooled(level, gathers=level.is_cpu) for level in maps]
 
     def objects(self, maps: list[Tensor], boxes: list[Tensor]) -> Tensor:
         """Return (N, D) features of each image's boxes, concatenated."""

@@ -28,7 +28,10 @@ def fold_norms(network: nn.Module, dtype: torch.dtype) -> None:
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, *moments, norm.weight, norm.bias
             )
-        conv.to(dtype, memory_format=torch.channels_last).requires_grad_(False)
+        conv.weight.data = conv.weight.to(dtype, memory_format=torch.channels_last)
+        if conv.bias is not None:
+            conv.bias.data = conv.bias.to(dtype)
+        conv.requires_grad_(False)
 
 
 class FoldedCopy:
@@ -40,7 +43,10 @@ class FoldedCopy:
 
     def __call__(self, network: nn.Module, dtype: torch.dtype) -> nn.Module:
         tensors = [*network.parameters(), *network.buffers()]
-        key = dtype, [(tensor.data_ptr(), tensor._version) for tensor in tensors]
+        if any(tensor.requires_grad for tensor in tensors):
+            self.key, self.copy = None, network
+            return network
+        key = dtype, [(x.data_ptr(), x.is_inference() or x._version) for x in tensors]
         if key != self.key:  # the weights have been loaded, moved or changed
             self.key, self.copy = key, network
             if any(map(_has_frozen_norm, network.modules())):

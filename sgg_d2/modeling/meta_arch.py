@@ -26,7 +26,7 @@ from sgg_d2.modeling.frozen import LARGE, FoldedCopy, fold_norms, store_in_bf16
 from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
 from sgg_d2.modeling.inference import rescale
 from sgg_d2.modeling.roi_heads import uses_box_head
-from sgg_d2.precision import use_bf16
+from sgg_d2.precision import use_bf16, without_tf32
 from sgg_d2.structures import SceneGraph
 
 Inputs = list[dict[str, Any]]
@@ -120,9 +120,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     def autocast(self) -> AbstractContextManager:
         """Return the context that every pass runs in."""
-        if self._dtype == torch.float32:
-            return fast_linear(self.device)
-        return torch.autocast(self.device.type, torch.bfloat16)
+        if self._dtype == torch.bfloat16:
+            return torch.autocast(self.device.type, torch.bfloat16)
+        if self.device.type == "cuda" and not self.training:
+            return without_tf32()
+        return fast_linear(self.device)
 
     def specialize(self, precision: str) -> None:
         """Rearrange the weights to predict in one precision. They can't then train or be saved."""
@@ -132,10 +134,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
         union, size = head.regions.union, head.regions.pooler.output_size[0]
         if self.device.type == "cpu" and union.reduce.weight.numel() >= LARGE:
             union.reduce = FourierConv(union.reduce, size, self._dtype)
-        # Contexts keep some layers out of autocast.
+        # Contexts keep some layers out of autocast, and so may a plug-in.
         parts = [self.roi_heads.box_head, head.regions, head.embedding, head.classifier]
         for part in parts if self._dtype == torch.bfloat16 else []:
-            if part is not None:
+            if type(part).__module__.startswith(("sgg_d2.", "detectron2.")):
                 store_in_bf16(part)
 
     def compile_parts(self) -> None:

@@ -7,6 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def as_pooled(level: Tensor, *, gathers: bool) -> Tensor:
+    """Lay a map out as it is read. torchvision's kernel would round the boxes to its type."""
+    if gathers:
+        return level.contiguous(memory_format=torch.channels_last)
+    return level.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+
+
 class GatherAlign(ROIAlign):
     """detectron2's RoIAlign, for maps of any floating type. Boxes stay in float32.
 
@@ -16,7 +23,7 @@ class GatherAlign(ROIAlign):
 
     def forward(self, level: Tensor, rois: Tensor) -> Tensor:
         if level.device.type != "cpu" or self.sampling_ratio <= 0:
-            return super().forward(level.float(), rois).to(level.dtype)  # it casts the boxes
+            return super().forward(as_pooled(level, gathers=False), rois).to(level.dtype)
         _, channels, height, width = level.shape
         corners = rois[:, 1:] * self.spatial_scale - 0.5 * self.aligned
         rows, row_weights = self._taps(corners[:, 1], corners[:, 3], height)

@@ -45,9 +45,9 @@ class Forest:
                 joined.append(child)
             start += len(matrix)
         levels = [np.flatnonzero(depths == depth) for depth in range(depths.max(initial=0) + 1)]
-        tensors = [
-            torch.from_numpy(x).to(scores[0].device) for x in (parents, left, right, *levels)
-        ]
+        parts = [parents, left, right, *levels]  # sent together, since each copy is a wait
+        joined_parts = torch.from_numpy(np.concatenate(parts)).to(scores[0].device)
+        tensors = list(joined_parts.split([len(part) for part in parts]))
         return cls(tensors[0], tensors[1], tensors[2], tensors[3:])
 
 

@@ -153,7 +153,7 @@ class HierarchicalPrompts(HierarchicalClassifier, VectorClassifier):
         assert classes is not None, "triplet prompts need the pairs' classes: call score()"
         distinct, groups = classes.unique(dim=0, return_inverse=True)
         if self.table is None:
-            prompts = self.prompts.encode_pairs(distinct.tolist())
+            prompts = self.prompts.recall_pairs(distinct.tolist())
         else:
             prompts = self.table(distinct)
         return grouped_cosine(visual, prompts, groups) * self.log_scales[row].exp()

@@ -14,6 +14,7 @@ from sgg_d2.precision import in_float32
 from sgg_d2.text.encoder import TextEncoder
 
 MAX_TABLE_BYTES = 4 * 2**30
+MAX_RECENT_BYTES = 2**28
 
 
 class PromptEncoder:
@@ -27,6 +28,7 @@ class PromptEncoder:
         self.tokens, self.ends = encoder.tokenize([f"X {name} X ." for name in self.predicates])
         self.readouts = self.ends  # where each prompt's feature is read
         self._triplet_features: dict[tuple[int, ...], Tensor] = {}
+        self._recent_pairs: dict[tuple[int, ...], Tensor] = {}
 
     def encode_prompts(self, predicates: Tensor, learned: Tensor) -> Tensor:
         """Return (B, D) features of the prompts: start, Vs, predicate name, Vo, ".", end.
@@ -63,6 +65,18 @@ class PromptEncoder:
         """Return (U, R, D) unit features of every triplet of U subject and object classes."""
         rows = [(*pair, predicate) for pair in classes for predicate in range(len(self.predicates))]
         return F.normalize(self._encode_rows(rows).float(), dim=1).unflatten(0, (len(classes), -1))
+
+    def recall_pairs(self, classes: Sequence[Sequence[int]]) -> Tensor:
+        """As :meth:`encode_pairs`, but keep the latest: an image's chunks repeat their classes."""
+        recent, is_rounded = self._recent_pairs, torch.is_autocast_enabled(self.ends.device.type)
+        keys = [(*pair, is_rounded) for pair in classes]
+        if new := [key for key in keys if key not in recent]:
+            features = self.encode_pairs([key[:2] for key in new])
+            recent.update(zip(new, map(torch.clone, features), strict=True))
+        result = torch.stack([recent[key] for key in keys])
+        for key in list(recent)[: -max(1, MAX_RECENT_BYTES // result[0].nbytes)]:
+            del recent[key]
+        return result
 
     def _encode_rows(self, rows: Sequence[tuple[int, ...]]) -> Tensor:
         return self.encoder.encode(
