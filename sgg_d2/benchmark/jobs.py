@@ -122,6 +122,7 @@ def training(job: Job) -> Result:
     trainer = workloads.random_trainer(job.cfg, job.scratch)
     trainer.bare_model.precision = job.precision
     with EventStorage():
+        trainer.run_step()  # the first, which allocates, is not warm-up enough
         taken = median_seconds(trainer.run_step, job.repeats)
         result = {"seconds": taken, "images_per_second": job.cfg.SOLVER.IMS_PER_BATCH / taken}
         result |= peak_memory()

@@ -23,7 +23,15 @@ from sgg_d2.registry import load_plugins
 
 # The official code's float32 yardsticks on a CPU, and its evaluator's argsorts, as docs/speed.md
 # reports them.
-OFFICIAL: dict[tuple[str, str | None], float] = {}
+OFFICIAL = {
+    ("sgdet", "VG/hp_motifs"): 20.1,
+    ("sgdet", "VG/penet"): 19.6,
+    ("predcls", "VG/hp_motifs"): 5.22,
+    ("predcls", "VG/penet"): 1.76,
+    ("train-predcls", "VG/hp_motifs"): 12.8,
+    ("train-predcls", "VG/penet"): 5.80,
+    ("evaluation", None): 5.55,
+}
 OFFICIAL_OBJECTS = 12
 COLUMNS = """
     job config precision objects seconds yardsticks times_official peak_gb peak_gpu_gb
@@ -59,7 +67,7 @@ class Benchmark:
         on_cpu, batch_size = cfg.MODEL.DEVICE == "cpu", cfg.SOLVER.IMS_PER_BATCH
         # No timed step repeats a photo, whose texts would be cached. A GPU gets mixed shapes.
         count, sizes = (
-            max(32, (self.repeats + 8) * batch_size),
+            max(32, (self.repeats + 9) * batch_size),
             1 if on_cpu else len(workloads.SIZES),
         )
         images = [workloads.labelled_image(n, self.objects, sizes) for n in range(count)]
@@ -71,7 +79,8 @@ class Benchmark:
                 rows.append(row)
                 report(row)
             rulers.append(self._yardstick(job))  # a shared machine's pace drifts
-        ruler = {key: (rulers[0][key] + rulers[1][key]) / 2 for key in rulers[0]}
+        # Other work can only slow a ruler, which would flatter us, so each keeps its best.
+        ruler = {k: (min if k == "seconds" else max)(each[k] for each in rulers) for k in rulers[0]}
         for row in rows:
             row["yardsticks"] = row["seconds"] / ruler["seconds"]
             if "flops" in row:
@@ -95,7 +104,9 @@ class Benchmark:
     def _compare(self, row: Result) -> None:
         official = OFFICIAL.get((row["job"], row.get("config")))
         if official and (self.objects == OFFICIAL_OBJECTS or row["job"] in ("sgdet", "evaluation")):
-            row["times_official"] = official / row.get("argsorts", row["yardsticks"])
+            row["times_official"] = (
+                official / row["argsorts" if "argsorts" in row else "yardsticks"]
+            )
 
     def _rows(self, names: Sequence[str], job: Job) -> Iterator[Result]:
         for name in names:

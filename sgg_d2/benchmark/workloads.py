@@ -100,7 +100,7 @@ def random_trainer(cfg: CfgNode, scratch: Path) -> SceneGraphTrainer:
         model.WORD_VECTORS.SOURCE = "random"
     if clip.NAME:
         clip_widths(clip.NAME)  # which refuses an unknown name
-        clip.NAME = _random_clip(clip.NAME, scratch / Path(clip.NAME).name)
+        clip.NAME, clip.WEIGHTS = _random_clip(clip.NAME, scratch / Path(clip.NAME).name), ""
     torch.manual_seed(0)
     trainer = SceneGraphTrainer(resolve(cfg, None)[0])
     # Untrained, a deep ResNet's activations explode and its classifier is sure of nothing.

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+GROUP = 24  # products at a time, which keeps their inputs small enough for the allocator to reuse
+
 
 def _transforms(size: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return K rows each over a map's cells, a kernel's taps and the output's cells.
@@ -52,7 +54,9 @@ class FourierConv(nn.Module):
         self.bias = nn.Parameter(conv.get_parameter("bias").to(dtype))
 
     def forward(self, maps: Tensor) -> Tensor:
-        spectra = self.into @ maps.flatten(2).mT  # (U, K, C)
-        # One by one, since only a linear layer reaches oneDNN in float32.
-        products = torch.stack(list(map(F.linear, spectra.unbind(1), self.kernels)), dim=1)
-        return (self.back @ products).add_(self.bias).mT.unflatten(2, maps.shape[2:])
+        cells, products = maps.flatten(2).mT, []
+        for into, kernels in zip(self.into.split(GROUP), self.kernels.split(GROUP), strict=True):
+            # One by one, since only a linear layer reaches oneDNN in float32.
+            products += map(F.linear, (into @ cells).unbind(dim=1), kernels)
+        output = (self.back @ torch.stack(products, dim=1)).add_(self.bias)
+        return output.mT.unflatten(2, maps.shape[2:])
