@@ -54,7 +54,7 @@ class FourierConv(nn.Module):
         self.bias = nn.Parameter(conv.get_parameter("bias").to(dtype))
 
     def forward(self, maps: Tensor) -> Tensor:
-        cells, products = maps.flatten(2).mT, []
+        cells, products = maps.flatten(2).mT, list[Tensor]()
         for into, kernels in zip(self.into.split(GROUP), self.kernels.split(GROUP), strict=True):
             # One by one, since only a linear layer reaches oneDNN in float32.
             products += map(F.linear, (into @ cells).unbind(dim=1), kernels)
