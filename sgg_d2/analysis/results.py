@@ -1,4 +1,4 @@
-"""Read the result files that charts are drawn from. Each may be given as its folder."""
+"""Read the result files behind charts and reports. Each may be given as its folder."""
 
 import json
 from dataclasses import dataclass
@@ -22,11 +22,25 @@ REMEDIES = {
     TUNING: "Pass a bundle that `sgg-d2 tune` wrote.",
 }
 
-S = TypeVar("S", bound=Struct)
+S = TypeVar("S")
+
+
+class ZeroShot(Struct):
+    source: str
+    unseen_relations: int
 
 
 class Protocol(Struct):
+    name: str | None = None
     task: str | None = None
+    split: str | None = None
+    images: int | None = None
+    images_with_relations: int | None = None
+    graph_constraint: str | None = None
+    averaging: str | None = None
+    iou: float | None = None
+    relation_nms: str | None = None
+    zero_shot: ZeroShot | None = None
     head_predicates: list[str] | None = None
     training_counts: dict[str, Annotated[int, Meta(ge=0)]] | None = None
 
@@ -34,6 +48,15 @@ class Protocol(Struct):
 class Metrics(Struct):
     protocol: Protocol
     recalls: dict[str, Score] = field(name="per_predicate_R@100", default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A metrics file: its percentages by name, R@100 by predicate, and how they were scored."""
+
+    scores: dict[str, float]
+    recalls: dict[str, float]
+    protocol: Protocol
 
 
 class Level(Struct):
@@ -106,6 +129,13 @@ def read_recalls(path: Path) -> Metrics:
             f"{path}: there is no per_predicate_R@100. Evaluate on a split that has relations."
         )
     return metrics
+
+
+def read_result(path: Path) -> Result:
+    metrics = _read(path, METRICS, Metrics)
+    entries = _read(path, METRICS, dict).items()
+    scores = {key: value for key, value in entries if type(value) in (int, float)}
+    return Result(scores, metrics.recalls, metrics.protocol)
 
 
 def read_gradients(path: Path) -> Gradients:

@@ -1,9 +1,9 @@
 """Draw a chart of runs' results or of a dataset's class counts."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from sgg_d2.analysis.naming import labels_for
 from sgg_d2.cli.arguments import positive
 from sgg_d2.errors import InputError
 from sgg_d2.outputs import refuse_existing
@@ -16,8 +16,6 @@ KINDS = {
     "ensemble": "R, mR and MR against the first ensemble weight",
 }
 SUFFIXES = (".png", ".svg", ".pdf")
-# These say nothing about a run, so a label comes from the folder above them.
-FIXED_NAMES = {"test_metrics.json", "gradients.json", "tuning.json", "model"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,12 +37,7 @@ def run(args: Namespace) -> None:
     for flag, applies in (("top", args.kind != "ensemble"), ("of", args.kind == "counts")):
         if getattr(args, flag) and not applies:
             raise InputError(f"--{flag} does not apply to `plot {args.kind}`. Leave it out.")
-    labels = args.labels or _labels(args.inputs)
-    if len(labels) != len(args.inputs):
-        raise InputError(
-            f"--labels has {len(labels)} label(s) for {len(args.inputs)} input(s). Give one each, "
-            "and quote those with spaces."
-        )
+    labels = labels_for(args.inputs, args.labels)
 
     from sgg_d2.analysis import charts
 
@@ -54,14 +47,3 @@ def run(args: Namespace) -> None:
     args.output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.output)
     print(f"Wrote {args.output}.")
-
-
-def _labels(inputs: list[Path]) -> list[str]:
-    """Name each input after its file or run or, if two would then be alike, by its path."""
-    names = []
-    for given in inputs:
-        path = Path(os.path.normpath(given.absolute()))
-        while path.name in FIXED_NAMES:
-            path = path.parent
-        names.append(path.name.removesuffix(".json"))
-    return names if len(set(names)) == len(names) else [str(path) for path in inputs]
