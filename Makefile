@@ -3,13 +3,15 @@ BIN := $(ENV)/bin
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda || echo "$${MAMBA_EXE:-$$CONDA_EXE}")
 # conda has no `create --file` for YAML, and micromamba no `env create` in older versions.
 CREATE := $(if $(findstring micromamba,$(CONDA)),create,env create)
+# On Linux, conda-forge's Firefox does not declare the libraries that it loads.
+BROWSER_PACKAGES := firefox geckodriver $(if $(filter Linux,$(shell uname -s)),gtk3 alsa-lib dbus)
 
-.PHONY: demo test lint env
+.PHONY: demo test lint env browser
 
 demo: env
 	"$(BIN)/sgg-d2" demo
 
-test: env
+test: env browser
 	"$(BIN)/python" -m pytest
 
 lint: env
@@ -28,5 +30,14 @@ env: .conda/.installed
 	touch $@
 
 .conda/.installed: .conda/.created setup.py
-	"$(BIN)/python" -m pip install --quiet --no-build-isolation --editable .
+	"$(BIN)/python" -m pip install --quiet --no-build-isolation --editable ".[video]"
+	touch $@
+
+browser: .conda/browser/.installed
+
+# Only the report's test needs these. In a prefix of its own, Firefox constrains no other package.
+.conda/browser/.installed: | .conda/.installed
+	rm -rf .conda/browser
+	"$(CONDA)" create --quiet --yes --prefix "$(ENV)/browser" --override-channels --channel conda-forge $(BROWSER_PACKAGES)
+	"$(BIN)/python" -m pip install --quiet selenium
 	touch $@
