@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 
 from sgg_d2.analysis.naming import labels_for
 from sgg_d2.cli import main
+from sgg_d2.data import register_folder
 from sgg_d2.report.judging import judge
 from sgg_d2.report.runs import read_curves, read_run
 from sgg_d2.report.splits import SplitFinder
@@ -66,7 +67,7 @@ def odd_run(data, train, tmp_path_factory):
             image["file_name"] = f"{[MARKUP, ODD[0], *ODD[2:5]][index % 5]}{old.name}"
             old.rename(old.with_name(image["file_name"]))
         write_json(folder / f"{split}.json", content)
-    assert train(root / MARKUP, "--task=predcls", data=folder) == 0
+    assert train(root / MARKUP, "--task=predcls", "TEST.EVAL_PERIOD", "3", data=folder) == 0
     return root / MARKUP
 
 
@@ -160,6 +161,16 @@ def test_a_relative_dataset_is_found_above_the_run(predcls_run, data, tmp_path):
     assert len(SplitFinder().find(run, "test").related) == 7
 
 
+def test_a_registered_dataset_is_found_and_shows_no_path(predcls_run, data, tmp_path):
+    names = register_folder(data, "reported")
+    run = copy_run(predcls_run, tmp_path / "run", without=(), FOLDER="", TEST=[names["test"]])
+    config = (run / "config.yaml").read_text()
+    (run / "config.yaml").write_text(config.replace("WEIGHTS: ''", f"WEIGHTS: {data}/own.pth"))
+    page, latex, _ = report(tmp_path, run, predcls_run, "--gallery=2")
+    assert page.count("Counted over all") == 2 and latex.count(r"\toprule") == 1
+    assert "…/own.pth" in page and str(data.parent) not in page
+
+
 def test_the_page_says_what_each_run_lacks(predcls_run, train, tmp_path):
     results = ("test_metrics.json", "val_metrics.json")
     runs = [
@@ -250,6 +261,7 @@ def test_odd_names_stay_text(odd_run, tmp_path):
     page, latex, markdown = report(tmp_path, *runs, "--labels", *labels)
     labels = [" ".join(label.split()) for label in labels]
     assert all(name in text_of(page) for name in [*labels, MARKUP, "data <b>&50%_"])
+    assert "Val R@100" in page
     assert page.count("<script") == page.count("</script") == 1
 
     assert [row.split(" & ")[0].strip() for row in latex.splitlines() if " & " in row][1:] == [
@@ -318,7 +330,7 @@ WATCH = """() => {
   addEventListener("securitypolicyviolation", (event) => problems.push(event.blockedURI));
   console.error = console.warn = (message) => problems.push(message);
 }"""
-# Each relation that can be seen, as its run, predicate and outcome, and whether it is drawn.
+# Each relation that can be seen, as its run, predicate and outcome.
 VISIBLE = """
 return [...document.querySelectorAll(".graph li")].filter((row) => row.checkVisibility()).map(
   (row) => [
@@ -327,13 +339,14 @@ return [...document.querySelectorAll(".graph li")].filter((row) => row.checkVisi
     row.className,
   ]
 )"""
+OPTION = """
+const [name, text] = arguments;
+return [...document.forms.filters.elements[name]].find((option) => option.text === text)"""
 ARROWS = """
 return [...document.querySelectorAll(".graph path")].filter((p) => p.checkVisibility()).length"""
 
 
 def test_the_page_in_a_browser(browser, predcls_run, odd_run, tmp_path):
-    from selenium.webdriver.support.select import Select
-
     report(tmp_path, predcls_run, odd_run)
     browser.script.pin(WATCH)
     browser.get((tmp_path / "out/report.html").as_uri())
@@ -342,9 +355,7 @@ def test_the_page_in_a_browser(browser, predcls_run, odd_run, tmp_path):
 
     def chosen(**texts):
         for name in ("predicate", "outcome", "run"):
-            menu = Select(browser.find_element("name", name))
-            options = browser.execute_script("return [...arguments[0]].map(o => o.text)", menu._el)
-            menu.options[options.index(texts.get(name, "all"))].click()
+            browser.execute_script(OPTION, name, texts.get(name, "all")).click()
         rows = browser.execute_script(VISIBLE)
         assert browser.execute_script(ARROWS) == len(rows)
         return rows

@@ -1,14 +1,17 @@
 """Judge an image's best predictions against its ground truth (HP appendix, Fig. 7)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import zip_longest
+from typing import TypeVar
 
 import numpy as np
 
 from sgg_d2.evaluation.matching import Prediction, first_hits, match_objects
 from sgg_d2.labels import ImageLabels
+
+T = TypeVar("T")
 
 
 class Verdict(Enum):
@@ -59,7 +62,12 @@ class Comparison:
     def sample(self, limit: int) -> list[Edge]:
         """Take edges from each verdict in turn, so that a limit hides no kind of mistake."""
         groups = ([edge for edge in self.edges if edge.verdict is verdict] for verdict in Verdict)
-        return [edge for turn in zip_longest(*groups) for edge in turn if edge][:limit]
+        return in_turn(groups)[:limit]
+
+
+def in_turn(groups: Iterable[Iterable[T]]) -> list[T]:
+    """Return the first item of each group, then the second of each, and so on."""
+    return [item for turn in zip_longest(*groups) for item in turn if item is not None]
 
 
 def compare(

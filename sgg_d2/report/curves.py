@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.ticker import MaxNLocator
 
-from sgg_d2.analysis.axes import panels
+from sgg_d2.analysis.axes import log_scale, panels
 from sgg_d2.report.runs import Curve, Run
 
 MAX_POINTS = 250
 MARKED_POINTS = 12  # Fewer are shown as dots too, or a single one would not show at all.
+LOG_RANGE = 20  # Losses further apart would flatten one another on a linear axis.
 TITLES = {
     "total_loss": "Total loss",
     "loss_predicate": "Predicate loss",
@@ -36,7 +37,9 @@ def training_charts(colors: Mapping[Run, str]) -> list[Chart]:
     charts = []
     for key, title in TITLES.items():
         if lines := [(curve, color) for run, color in colors.items() if (curve := _of(run, key))]:
-            charts.append(Chart(title, _draw(lines)))
+            values = [value for curve, _ in lines for _, value in curve]
+            is_log = "loss" in key and 0 < LOG_RANGE * min(values) < max(values)
+            charts.append(Chart(f"{title} (log scale)" if is_log else title, _draw(lines, is_log)))
     return charts
 
 
@@ -45,7 +48,7 @@ def _of(run: Run, key: str) -> Curve | None:
     return run.curves.get(key) or next(validated, None)
 
 
-def _draw(lines: list[tuple[Curve, str]]) -> bytes:
+def _draw(lines: list[tuple[Curve, str]], is_log: bool) -> bytes:
     with rc_context(SVG):  # type: ignore[arg-type]
         figure, (ax,) = panels(1, 1, (4.2, 2.6))
         for curve, color in lines:
@@ -58,7 +61,9 @@ def _draw(lines: list[tuple[Curve, str]]) -> bytes:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         ax.xaxis.set_major_formatter("{x:,.0f}")
         ax.yaxis.set_major_locator(MaxNLocator(5))
-        ax.tick_params(colors="0.4", labelsize=9, length=0)
+        if is_log:
+            log_scale(ax)
+        ax.tick_params(which="both", colors="0.4", labelsize=9, length=0)
         ax.grid(axis="y", color="0.92")
         ax.spines["left"].set_visible(False)
         ax.spines["bottom"].set_color("0.75")

@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import zip_longest
 
 import numpy as np
 from PIL import Image
 
-from sgg_d2.analysis.comparison import Comparison, Verdict
+from sgg_d2.analysis.comparison import Comparison, Verdict, in_turn
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.report.judging import Judgement
 from sgg_d2.report.overlay import Overlay
@@ -64,11 +63,12 @@ def gallery_of(judgements: Sequence[Judgement], limit: int) -> list[Photo]:
     """Return at most `limit` photos, which the datasets share evenly."""
     by_data = defaultdict(list)
     for judgement in judgements:
-        by_data[judgement.split.digest].append(judgement)
-    queues = [[(image, runs) for image in _varied(runs[0])] for runs in by_data.values()]
-    chosen = [each for turn in zip_longest(*queues) for each in turn if each][:limit]
-    chosen.sort(key=lambda each: list(by_data).index(each[1][0].split.digest))
-    return [_photo(image, runs) for image, runs in chosen]
+        # Another layout of the same data names its photos otherwise.
+        by_data[judgement.split.digest, judgement.split.related[0].file_name].append(judgement)
+    datasets = list(by_data.values())
+    queues = [[(index, image) for image in _varied(runs[0])] for index, runs in enumerate(datasets)]
+    chosen = sorted(in_turn(queues)[:limit], key=lambda each: each[0])
+    return [_photo(image, datasets[index]) for index, image in chosen]
 
 
 def _varied(judgement: Judgement) -> list[ImageLabels]:
@@ -99,7 +99,7 @@ def _relations(image: ImageLabels, split: Split) -> list[Relation]:
     for subject, object_, predicate in dict.fromkeys(map(tuple, image.relations.tolist())):
         by_predicate[names[predicate]].append((subject, object_, names[predicate]))
     queues = (by_predicate[name] for name in sorted(by_predicate, key=split.counts.__getitem__))
-    return sorted([row for turn in zip_longest(*queues) for row in turn if row][:MAX_RELATIONS])
+    return sorted(in_turn(queues)[:MAX_RELATIONS])
 
 
 def _photo(image: ImageLabels, judgements: Sequence[Judgement]) -> Photo:
@@ -122,15 +122,18 @@ def _photo(image: ImageLabels, judgements: Sequence[Judgement]) -> Photo:
 
 def _rows(comparison: Comparison, names: Vocabulary, relations: list[Relation]) -> list[Row]:
     edges = {(e.subject, e.object, names.predicates[e.predicate]): e for e in comparison.edges}
+    hits = {key[:2]: key[2] for key, edge in edges.items() if OUTCOMES[edge.verdict] == "hit"}
     rows = []
     for number, relation in enumerate(relations, 1):
         if (edge := edges.get(relation)) is None:  # its predicate was withheld from this run
             continue
         lost = [comparison.lost[end] for end in relation[:2] if end in comparison.lost]
         if edge.mistaken_for is not None:
-            remark = names.predicates[edge.mistaken_for]
+            remark = f"→ {names.predicates[edge.mistaken_for]}"
         elif edge.verdict is not Verdict.MISSED:
             remark = f"rank {edge.rank + 1:.0f}"
+        elif relation[:2] in hits:
+            remark = f"→ {hits[relation[:2]]}, also true"
         elif lost:
             remark = "not detected" if lost[0] is None else f"seen as {names.objects[lost[0]]}"
         else:

@@ -95,7 +95,7 @@ class Group:
     def caveats(self) -> dict[str, tuple[str, ...]]:
         """What the runs differ in all the same, and the metrics that then do not compare."""
         protocols = [entry.result.protocol for entry in self.entries]
-        aspects = [
+        aspects: list[tuple[str, tuple[str, ...], list[object]]] = [
             ("training counts", (), [p.training_counts for p in protocols]),
             ("head predicates", ("HR", "TR"), [set(p.head_predicates or ()) for p in protocols]),
             ("zero-shot triplets", ("zR", "ng-zR"), [p.zero_shot for p in protocols]),

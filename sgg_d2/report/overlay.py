@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-LETTER, LINE = 8.0, 20.0  # a name's width per letter, and its height
+LETTER, LINE = 8.5, 20.0  # a name's width per letter, and its height
 BADGE = 20.0
 MAX_NAME_LENGTH = 18
 # Where a name may go, as shares of its box, and an arrow's number, as offsets from the midpoint.
-NAME_SPOTS = np.array([(x, y) for y in (0.5, 0.25, 0.75, 0, 1, -0.3, 1.3) for x in (0.5, 0.1, 0.9)])
+NAME_SPOTS = np.array([(x, y) for y in (0.5, 0.25, 0.75, 0, 1) for x in (0.5, 0.1, 0.9)])
 BENDS = np.array([12, -12, 32, -32, 54, -54, 76, -76])
 NAME_ROOM = 70  # Names any closer leave no room for an arrow.
 
@@ -57,7 +57,8 @@ class Overlay:
         for index in sorted(shown, key=lambda i: np.prod(boxes[i, 2:] - boxes[i, :2])):
             name, (low, high) = _shortened(names[index]), boxes[index].reshape(2, 2)
             extent = np.array([LETTER * len(name) + 10, LINE])
-            center = board.place(low + NAME_SPOTS * (high - low), extent, NAME_ROOM)
+            reach = np.maximum(high - low, [0, NAME_ROOM])  # a name may stand beside a low box
+            center = board.place((low + high) / 2 + (NAME_SPOTS - 0.5) * reach, extent, NAME_ROOM)
             tags[index] = center, extent
             nodes[index] = Node(name, _whole(low, high - low), _whole(center - extent / 2, extent))
         return cls(nodes, [_arrow(board, *tags[start], *tags[end]) for start, end in pairs])
