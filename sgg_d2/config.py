@@ -36,6 +36,12 @@ def as_keywords(node: CfgNode) -> dict[str, Any]:
     return {key.lower(): value for key, value in node.items()}
 
 
+def is_blind(cfg: CfgNode) -> bool:
+    """Whether the model never reads a pixel, but only boxes and their labels."""
+    relation = cfg.MODEL.RELATION
+    return cfg.MODEL.RELATION_ON and relation.TASK == "predcls" and not relation.IN_FEATURES
+
+
 def _add_backbone(model: CfgNode) -> None:
     # For MODEL.BACKBONE.NAME "TimmBackbone". A pretrained one is always frozen.
     model.TIMM = CfgNode()
@@ -80,6 +86,7 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.ENCODER.NAME = ""
     relation.ENCODER.PRETRAINED = True
 
+    # The maps to pool. With none, features are made of the boxes' layout alone.
     relation.IN_FEATURES = ["p2", "p3", "p4", "p5"]
     # If positive, trainable 1x1 convolutions first bring each map to this many channels.
     relation.ADAPTER_DIM = 0
@@ -171,6 +178,10 @@ def _add_debiasing(cfg: CfgNode) -> None:
     relation.BACKGROUND_KEEP = 1.0  # HP's r: the share of the sampled background pairs that stays
     relation.FOREGROUND_REPEAT = 1  # HP's m: how often each sampled related pair occurs
 
+    # For training sets whose annotators had other predicates to choose from: for each of
+    # DATASETS.TRAIN, whether it also learns offsets that take up its own habits.
+    relation.SOURCE_OFFSETS = []
+
     loss = relation.LOSS = CfgNode()
     loss.NAME = "cross_entropy"
     loss.REWEIGHTED = CfgNode({"BETA": 0.99999})
@@ -239,6 +250,8 @@ def _add_training(cfg: CfgNode) -> None:
     # A published list of zero-shot triplets. If empty, they are those absent from training.
     cfg.TEST.ZERO_SHOT_FILE = ""
 
+    # Take the classes and predicates from the data, and of MODEL.WEIGHTS what matches by name.
+    cfg.SOLVER.FINE_TUNE = False
     # As in the papers' code, multiply BASE_LR by IMS_PER_BATCH.
     cfg.SOLVER.RATE_PER_IMAGE = False
     cfg.SOLVER.OPTIMIZER = "sgd"  # or "adamw"

@@ -207,7 +207,7 @@ def test_predict_in_batches_keeps_the_order_of_graphs_and_failures(sgdet_run, da
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 0.03)])
 def test_a_specialized_model_predicts_as_before(predcls_run, monkeypatch, precision, tolerance):
-    for module in ("frozen", "meta_arch"):
+    for module in ("frozen", "features"):
         monkeypatch.setattr(f"sgg_d2.modeling.{module}.LARGE", 1)
     plain = load_bundle(predcls_run / "model", "cpu")[0]
     (fast := copy.deepcopy(plain)).specialize(precision)
@@ -217,6 +217,10 @@ def test_a_specialized_model_predicts_as_before(predcls_run, monkeypatch, precis
     inputs = [image_input(rgb, View(64, 64, "RGB"), boxes, np.arange(3))]
     scores = [model(inputs)[0]["scene_graph"].scores for model in (fast, plain)]
     torch.testing.assert_close(*scores, atol=tolerance, rtol=0)
+
+
+class OnHost(torch.Tensor):
+    """A tensor that has been copied from the device, or made from such."""
 
 
 class Waits(TorchFunctionMode):
@@ -232,9 +236,12 @@ class Waits(TorchFunctionMode):
         name = function.__name__
         indices = args[1] if name in ("__getitem__", "__setitem__") else ()
         indices = indices if isinstance(indices, tuple) else (indices,)
-        if name in self.NAMES.split() or any(getattr(x, "dtype", 0) == torch.bool for x in indices):
+        waits = name in self.NAMES.split() or any(getattr(x, "dtype", 0) == torch.bool for x in indices)
+        if waits and OnHost not in types:
             self.counts[name] += 1
-        return function(*args, **kwargs or {})
+        result = function(*args, **kwargs or {})
+        places = {"cpu": OnHost, "to": torch.Tensor}
+        return result.as_subclass(places[name]) if name in places else result
 
 
 @pytest.mark.parametrize("context", ["motifs", "vctree", "transformer", "gpsnet", "sha", "none"])
@@ -251,7 +258,7 @@ def test_the_host_waits_no_more_often_for_more_objects_or_chunks(build, context)
             objects.class_boxes = boxes
             head(features, [objects])  # with late NMS
         counts.append(waits.counts)
-    assert counts[0] == counts[1] and counts[0]["numpy"] > 0
+    assert counts[0] == counts[1] and counts[0]["cpu"] > 0
 
 
 def test_the_benchmark_runs_every_kind_of_job(tiny, tmp_path, monkeypatch):

@@ -76,6 +76,16 @@ class TimmBackbone(Backbone):
         return dict(zip(self._out_features, self.body(images), strict=True))
 
 
+class NoBackbone(Backbone):
+    """Stands in for the backbone of a model that reads no pixels."""
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {}
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return {}
+
+
 class RelationEncoder(nn.Module):
     """A second, frozen network, such as CLIP's, whose maps only the relation head reads.
 

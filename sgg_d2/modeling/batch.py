@@ -15,12 +15,13 @@ class RelationBatch:
     """The N objects of several images, concatenated in image order. N may be zero.
 
     Attributes:
-        counts: objects per image.
+        counts: objects per image. In tracing they are tensors, as all sizes are.
         boxes: (N, 4) corners in the resized images.
         extents: (N, 2) width and height of each object's resized image.
         features: (N, D) pooled object features, the papers' h.
         class_probs: (N, C + 1) the detector's belief, background last; one-hot for given labels.
         given_labels: (N,) in PredCls.
+        given_scores: (N,) how sure those are, if they are another detector's.
         target_labels: (N,) in training; C for a detection that matches no annotation.
         class_boxes: (N, C, 4) each object's box under each class, in SGDet inference.
         related: (F, 2) the sampled pairs that have a predicate, in training.
@@ -43,16 +44,30 @@ class RelationBatch:
     pairs: Tensor = field(default_factory=lambda: torch.empty(0, 2, dtype=torch.int64))
     pool_unions: Callable[["RelationBatch"], Iterator[tuple[Tensor, Tensor]]] | None = None
     pairs_per_chunk: int = 1024
+    given_scores: Tensor | None = None
 
     def unions(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield `pairs` in chunks, at least one, each with its (chunk, D) union features."""
         assert self.pool_unions is not None
         return self.pool_unions(self)
 
+    def in_chunks(self, rows: Tensor) -> Sequence[Tensor]:
+        """Split a row a pair into chunks, at least one. A trace can't count them, so it has one."""
+        return [rows] if torch.jit.is_tracing() else rows.split(self.pairs_per_chunk)
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        """(images,) on the CPU: the places that each image takes when padded, at least 1."""
+        return torch.stack([torch.as_tensor(count) for count in self.counts]).clamp(min=1)
+
     @cached_property
     def image_index(self) -> Tensor:
         """(N,) the image of each object."""
-        return torch.repeat_interleave(torch.tensor(self.counts)).to(self.boxes.device)
+        parts = [
+            torch.full((count,), index, dtype=torch.int64)
+            for index, count in enumerate(self.counts)
+        ]
+        return torch.cat(parts).to(self.boxes.device)
 
     @cached_property
     def slots(self) -> Tensor:
@@ -61,18 +76,24 @@ class RelationBatch:
 
     def pad(self, rows: Tensor) -> Tensor:
         """Spread (N, ...) rows into (images, L, ...), with zeros at the ends. L is at least 1."""
-        padded = rows.new_zeros(len(self.counts), max(1, *self.counts), *rows.shape[1:])
-        return padded.index_put((self.image_index, self.slots), rows)
+        return torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])[self._places]
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """(images, L) the object at each place, or N."""
+        counts = torch.stack([torch.as_tensor(count) for count in self.counts])[:, None]
+        slots = torch.arange(self.lengths.max())  # type: ignore[call-overload]
+        places = torch.where(slots < counts, counts.cumsum(dim=0) - counts + slots, counts.sum())
+        return places.to(self.boxes.device)
 
     @cached_property
     def is_padding(self) -> Tensor:
         """(images, L) what attention must pass over. An empty image keeps one place to read."""
-        flags = ~self.pad(torch.ones_like(self.image_index, dtype=torch.bool))
-        flags[:, 0] = False
-        return flags
+        slots = torch.arange(self._places.shape[1])
+        return (slots >= self.lengths[:, None]).to(self.boxes.device)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        return padded[self.image_index, self.slots]
+        return padded.flatten(0, 1)[self.image_index * padded.shape[1] + self.slots]
 
     def decide_labels(self, logits: Tensor) -> Tensor:
         """Turn (N, C + 1) logits into (N,) foreground labels, by late NMS for detected boxes."""

@@ -1,13 +1,19 @@
 """Pool the backbone's maps for the relation head."""
 
+from collections.abc import Iterator
+
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
+from sgg_d2.modeling.batch import RelationBatch
+from sgg_d2.modeling.fourier import FourierConv
+from sgg_d2.modeling.frozen import LARGE
 from sgg_d2.modeling.inclusive import grow, pool_inclusive
 from sgg_d2.modeling.pooling import as_pooled, pool_by_gathering
 from sgg_d2.modeling.union import UnionFeatures
@@ -69,8 +75,14 @@ class RegionFeatures(nn.Module):
         maps = (adapt(features[name]) for name, adapt in self.adapters.items())
         return [as_pooled(level, gathers=level.is_cpu) for level in maps]
 
-    def objects(self, maps: list[Tensor], boxes: list[Tensor]) -> Tensor:
+    def objects(self, maps: list[Tensor], objects: list[Instances]) -> Tensor:
         """Return (N, D) features of each image's boxes, concatenated."""
-        return self.head(
-            self.pooler(maps, [Boxes(grow(per_image, self.margin)) for per_image in boxes])
-        )
+        return self.head(self.pooler(maps, [Boxes(grow(x.boxes, self.margin)) for x in objects]))
+
+    def unions(self, maps: list[Tensor], batch: RelationBatch) -> Iterator[tuple[Tensor, Tensor]]:
+        return self.union.chunks(maps, batch)
+
+    def specialize(self, dtype: torch.dtype) -> None:
+        """Rearrange trained weights for prediction on a CPU."""
+        if (reduce := self.union.reduce).weight.numel() >= LARGE:
+            self.union.reduce = FourierConv(reduce, self.pooler.output_size[0], dtype)  # type: ignore[assignment]

@@ -6,6 +6,8 @@ assignment then agree. What is left is here, behind `MODEL.INCLUSIVE_BOXES`. The
 flip are in `data.mapper.View`.
 """
 
+from collections.abc import Sequence
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import FrozenBatchNorm2d, ROIAlign, ShapeSpec
@@ -17,6 +19,12 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 
+def extent(size: Sequence[int]) -> Tensor:
+    """Turn a height and width into (4,) corner limits, in a way that tracing can follow."""
+    height, width = map(torch.as_tensor, size)
+    return torch.stack([width, height, width, height])
+
+
 def grow(boxes: Tensor, margin: int) -> Tensor:
     """Add `margin` to the last two columns, x2 and y2."""
     return torch.cat([boxes[..., :-2], boxes[..., -2:] + margin], dim=-1)
@@ -24,7 +32,7 @@ def grow(boxes: Tensor, margin: int) -> Tensor:
 
 def clip(grown: Tensor, size: tuple[int, int], margin: int) -> Tensor:
     """Clip grown boxes, whose own corners may reach the (height, width) less `margin`."""
-    limits = grown.new_tensor(size[::-1] * 2) - margin
+    limits = extent(size).to(grown) - margin
     return grow(grow(grown, -margin).clamp(min=0).minimum(limits), margin)
 
 

@@ -33,6 +33,12 @@ def join_roles(roles: Tensor, pairs: Tensor) -> Tensor:
     return torch.cat([subjects[pairs[:, 0]], objects[pairs[:, 1]]], dim=1)
 
 
+def sum_roles(roles: Tensor, pairs: Tensor) -> Tensor:
+    """As :func:`join_roles`, but add the two halves."""
+    subjects, objects = roles.chunk(2, dim=1)
+    return subjects.index_select(0, pairs[:, 0]) + objects.index_select(0, pairs[:, 1])
+
+
 def xavier_linear(input_dim: int, output_dim: int) -> nn.Linear:
     linear = nn.Linear(input_dim, output_dim)
     nn.init.xavier_normal_(linear.weight)
@@ -44,6 +50,17 @@ def xavier_linear(input_dim: int, output_dim: int) -> nn.Linear:
 def scaled_cosine(first: Tensor, second: Tensor, log_scale: Tensor) -> Tensor:
     """Return exp(log_scale) times the (A, B) cosines of (A, D) and (B, D) rows."""
     return F.normalize(first, dim=-1) @ F.normalize(second, dim=-1).T * log_scale.exp()
+
+
+class ResidualBlock(nn.Sequential):
+    """x + MLP(LayerNorm(x))."""
+
+    def __init__(self, dim: int, dropout: float):
+        layers = nn.Linear(dim, dim), nn.GELU(), nn.Dropout(dropout), nn.Linear(dim, dim)
+        super().__init__(nn.LayerNorm(dim), *layers)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows + super().forward(rows)
 
 
 class BatchNorm(nn.BatchNorm1d):

@@ -16,15 +16,14 @@ from detectron2.modeling import (
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
+from sgg_d2.config import is_blind
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.kernels import fast_linear
 from sgg_d2.labels import TASKS
-from sgg_d2.modeling.backbone import Neck, RelationEncoder
-from sgg_d2.modeling.context.motifs import LabelDecoder
-from sgg_d2.modeling.fourier import FourierConv
-from sgg_d2.modeling.frozen import LARGE, FoldedCopy, fold_norms, store_in_bf16
+from sgg_d2.modeling.backbone import Neck, NoBackbone, RelationEncoder
+from sgg_d2.modeling.frozen import FoldedCopy, fold_norms, store_in_bf16
 from sgg_d2.modeling.inclusive import InclusiveRPN, drop_norm_epsilon, grow
-from sgg_d2.modeling.inference import rescale
+from sgg_d2.modeling.inference import rescale, resize_boxes
 from sgg_d2.modeling.roi_heads import uses_box_head
 from sgg_d2.precision import use_bf16, without_tf32
 from sgg_d2.structures import SceneGraph
@@ -41,8 +40,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
     - in training, `instances` (`gt_boxes`, `gt_classes`) and `relations` (G, 3). The cached result
       of :meth:`frozen_outputs` may stand in for the image, as `frozen`;
     - in inference, `boxes` (N, 4) in the original's pixels, unless they are to be detected, and
-      `labels` (N,), unless they are to be predicted. A model can always be given more than it was
-      trained with.
+      `labels` (N,), unless they are to be predicted, perhaps with `scores`. A model can always be
+      given more than it was trained with.
 
     Inference returns `{"instances", "scene_graph"}` for each image.
     """
@@ -73,7 +72,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         task = cfg.MODEL.RELATION.TASK
         if task not in TASKS:
             raise unknown_name("MODEL.RELATION.TASK", task, TASKS)
-        backbone = build_backbone(cfg)
+        backbone = NoBackbone() if is_blind(cfg) else build_backbone(cfg)
         build_rpn = InclusiveRPN if cfg.MODEL.INCLUSIVE_BOXES else build_proposal_generator
         if cfg.MODEL.INCLUSIVE_BOXES:
             drop_norm_epsilon(backbone)
@@ -131,21 +130,13 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self.precision = "bf16" if use_bf16(precision, self.device) else "fp32"
         fold_norms(self.backbone, self._dtype)
         head = self.relation_head
-        union, size = head.regions.union, head.regions.pooler.output_size[0]
-        if self.device.type == "cpu" and union.reduce.weight.numel() >= LARGE:
-            union.reduce = FourierConv(union.reduce, size, self._dtype)
+        if self.device.type == "cpu":
+            head.regions.specialize(self._dtype)
         # Contexts keep some layers out of autocast, and so may a plug-in.
         parts = [self.roi_heads.box_head, head.regions, head.embedding, head.classifier]
         for part in parts if self._dtype == torch.bfloat16 else []:
             if type(part).__module__.startswith(("sgg_d2.", "detectron2.")):
                 store_in_bf16(part)
-
-    def compile_parts(self) -> None:
-        """Compile what is many small kernels: the backbone, and a step of Motifs' decoder."""
-        self.backbone.compile()
-        for module in self.modules():
-            if isinstance(module, LabelDecoder):
-                module.cell = torch.compile(module.cell)  # type: ignore[method-assign]
 
     def forward(self, batched_inputs: Inputs) -> Any:
         if not self.training:
@@ -160,7 +151,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
                 return self._run_detector(features, [x.image_size for x in targets], targets)[1]
             annotations = ([x[key] for x in batched_inputs] for key in ("instances", "relations"))
             samples = self.relation_head.sample_pairs(objects, *annotations)
-            return self.relation_head.losses(features, objects, samples)
+            sources = [x.get("source", 0) for x in batched_inputs]
+            return self.relation_head.losses(features, objects, samples, sources)
 
     @torch.no_grad()
     def inference(self, batched_inputs: Inputs) -> list[dict[str, Any]]:
@@ -221,15 +213,17 @@ class SceneGraphRCNN(GeneralizedRCNN):
         self, batched_inputs: Inputs, targets: list[Instances] | None = None
     ) -> tuple[dict[str, Tensor], list[Instances]]:
         """Return the frozen maps and the objects to relate. The tasks differ only here."""
-        images = self.preprocess_image(
-            [{"image": x["image"].to(self.device, non_blocking=True)} for x in batched_inputs]
-        )
         if self.relation_head is None:
-            return self.backbone(images.tensor), []
+            return self.backbone(self._images(batched_inputs).tensor), []
 
         self.check_task(task := self.task if targets is not None else _task_of(batched_inputs[0]))
-        features = {} if self.relation_encoder is None else self.relation_encoder(images.tensor)
-        if task != "predcls" or self.relation_head.regions.adapters.keys() - features.keys():
+        features, pooled = dict[str, Tensor](), self.relation_head.regions.adapters.keys()
+        if task != "predcls" or pooled:
+            images = self._images(batched_inputs)
+            features |= (
+                {} if self.relation_encoder is None else self.relation_encoder(images.tensor)
+            )
+        if task != "predcls" or pooled - features.keys():
             pixels = images.tensor.contiguous(memory_format=torch.channels_last)
             features |= self.folded(self.backbone, self._dtype)(pixels)
         if task == "sgdet":
@@ -247,22 +241,27 @@ class SceneGraphRCNN(GeneralizedRCNN):
                 image.logits = logits
         return features, objects
 
+    def _images(self, batched_inputs: Inputs) -> ImageList:
+        return self.preprocess_image(
+            [{"image": x["image"].to(self.device, non_blocking=True)} for x in batched_inputs]
+        )
+
     def check_task(self, task: str) -> None:
         """Refuse a task that needs a part which this model never trained."""
         if TASKS.index(task) > TASKS.index(self.task):
             needs = "boxes and their labels" if self.task == "predcls" else "boxes"
             raise InputError(
                 f"this model was trained for {self.task}, so it can't do {task}. Give it {needs}, "
-                f"or train one with --task {task}."
+                f"name a --detector, or train one with --task {task}."
             )
 
     def _given_objects(self, inputs: dict[str, Any]) -> Instances:
-        height, width = inputs["image"].shape[1:]
-        scale = torch.tensor([width / inputs["width"], height / inputs["height"]] * 2)
-        boxes = (inputs["boxes"].float() * scale).clamp(min=0)
-        objects = Instances((height, width), boxes=boxes.minimum(torch.tensor([width, height] * 2)))
+        size = tuple(inputs["image"].shape[1:])
+        boxes = resize_boxes(inputs["boxes"].float(), (inputs["height"], inputs["width"]), size)
+        objects = Instances(size, boxes=boxes)
         if "labels" in inputs:
             objects.given_labels = inputs["labels"]
+            objects.given_scores = inputs.get("scores", torch.ones_like(boxes[:, 0])).cpu()
         return objects.to(self.device)
 
     def _pyramid(self, features: dict[str, Tensor]) -> dict[str, Tensor]:

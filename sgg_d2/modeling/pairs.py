@@ -18,7 +18,8 @@ PAIRS_PER_RELATION = 4
 
 def all_pairs(num_objects: int, device: torch.device) -> Tensor:
     """Return the (N(N-1), 2) ordered pairs of distinct objects, row by row."""
-    return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
+    indices = torch.arange(num_objects, device=device)
+    return (indices[:, None] != indices).nonzero()
 
 
 def one_predicate_per_pair(relations: Tensor, num_objects: int) -> Tensor:

@@ -22,7 +22,7 @@ class GatherAlign(ROIAlign):
     """
 
     def forward(self, level: Tensor, rois: Tensor) -> Tensor:
-        if level.device.type != "cpu" or self.sampling_ratio <= 0:
+        if level.device.type != "cpu" or self.sampling_ratio <= 0 or torch.jit.is_tracing():
             return super().forward(as_pooled(level, gathers=False), rois).to(level.dtype)
         _, channels, height, width = level.shape
         corners = rois[:, 1:] * self.spatial_scale - 0.5 * self.aligned

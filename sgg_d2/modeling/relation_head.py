@@ -11,17 +11,25 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
-from sgg_d2.modeling.debias import LOSSES, FrequencyBias, GroupLearning, PredicateLoss
+from sgg_d2.modeling.debias import (
+    LOSSES,
+    FrequencyBias,
+    GroupLearning,
+    PredicateLoss,
+    SourceOffsets,
+)
 from sgg_d2.modeling.distributed import cross_entropy
 from sgg_d2.modeling.features import RegionFeatures
 from sgg_d2.modeling.gradients import GradientStatistics
 from sgg_d2.modeling.heads import CLASSIFIERS, EMBEDDINGS, CausalEmbedding, Classifier, Embedding
+from sgg_d2.modeling.inclusive import extent
 from sgg_d2.modeling.inference import final_objects, rank_relations
+from sgg_d2.modeling.layers import MASKED
+from sgg_d2.modeling.layout import LayoutFeatures
 from sgg_d2.modeling.pairs import PairSampler, all_pairs
 from sgg_d2.modeling.union import distinct_unions
 from sgg_d2.structures import SceneGraph
@@ -40,7 +48,7 @@ class RelationHead(nn.Module):
     def __init__(
         self,
         *,
-        regions: RegionFeatures,
+        regions: RegionFeatures | LayoutFeatures,
         object_classifier: nn.Module | None,
         context: Context,
         embedding: Embedding,
@@ -56,6 +64,7 @@ class RelationHead(nn.Module):
         tde: bool = False,
         groups: GroupLearning | None = None,
         gradients: GradientStatistics | None = None,
+        source_offsets: SourceOffsets | None = None,
     ):
         """
         Args:
@@ -79,6 +88,8 @@ class RelationHead(nn.Module):
         self.tde = tde
         self.groups = groups
         self.gradients = gradients
+        self.source_offsets = source_offsets
+        self.predicates: Tensor | None = None  # if set, the only ones that graphs have, in order
         if tde and not (
             isinstance(embedding, CausalEmbedding) and hasattr(context, "mean_content")
         ):
@@ -90,12 +101,12 @@ class RelationHead(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
         relation, num_classes = cfg.MODEL.RELATION, cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        regions = RegionFeatures(cfg, input_shape)
+        regions = RegionFeatures(cfg, input_shape) if relation.IN_FEATURES else LayoutFeatures(cfg)
         context = CONTEXTS.build(cfg, regions.output_dim)
         embedding = EMBEDDINGS.build(
             cfg, context.output_dim, context.pair_dim or regions.output_dim
         )
-        num_predicates = relation.NUM_PREDICATES + 1
+        num_predicates, flags = relation.NUM_PREDICATES + 1, relation.SOURCE_OFFSETS
         object_classifier = frequency_bias = groups = gradients = None
         if relation.TASK == "sgcls" and not relation.HAS_DETECTOR:
             object_classifier = nn.Linear(regions.output_dim, num_classes + 1)
@@ -118,6 +129,7 @@ class RelationHead(nn.Module):
             "loss": LOSSES.build(cfg),
             "groups": groups,
             "gradients": gradients,
+            "source_offsets": SourceOffsets(flags, num_predicates) if flags else None,
             "sampler": PairSampler(
                 relation.PAIRS_PER_IMAGE,
                 relation.POSITIVE_FRACTION,
@@ -149,9 +161,16 @@ class RelationHead(nn.Module):
         ]
 
     def losses(
-        self, features: dict[str, Tensor], objects: list[Instances], samples: list[Tensor]
+        self,
+        features: dict[str, Tensor],
+        objects: list[Instances],
+        samples: list[Tensor],
+        sources: list[int] | None = None,
     ) -> dict[str, Tensor]:
-        """Return the losses on the rows that :meth:`sample_pairs` drew."""
+        """Return the losses on the rows that :meth:`sample_pairs` drew.
+
+        `sources` are the images' places in `DATASETS.TRAIN`.
+        """
         pairs = _number_globally([rows[:, :2] for rows in samples], [len(x) for x in objects])
         predicates = torch.cat(samples)[:, 2]
         pairs, predicates, related = (
@@ -165,7 +184,10 @@ class RelationHead(nn.Module):
         ((_, union),) = self._unions(batch, context)
         embeddings = self.embedding(self.embedding.prepare(context, batch), pairs, union)
         triplets = torch.column_stack([classes[pairs], predicates])
-        losses = self._predicate_losses(embeddings, triplets, context.labels[pairs])
+        offsets = None
+        if self.source_offsets is not None and sources is not None:
+            offsets = self.source_offsets(pairs.new_tensor(sources)[batch.image_index[pairs[:, 0]]])
+        losses = self._predicate_losses(embeddings, triplets, context.labels[pairs], offsets)
         if context.logits is not None:
             losses["loss_object"] = cross_entropy(context.logits, classes)
         if self.object_classifier is not None:
@@ -173,13 +195,13 @@ class RelationHead(nn.Module):
         return losses | context.losses
 
     def _predicate_losses(
-        self, embeddings: Tensor, triplets: Tensor, classes: Tensor
+        self, embeddings: Tensor, triplets: Tensor, classes: Tensor, offsets: Tensor | None
     ) -> dict[str, Tensor]:
         """`classes` are the (P, 2) labels that the context chose, and `triplets` the true ones."""
         logits, losses = self.classifier.forward_train(embeddings, triplets)
         labels = triplets[:, 2]
         if logits is not None:
-            logits = self._adjust(logits, classes)
+            logits = self._adjust(logits if offsets is None else logits + offsets, classes)
             if self.groups is None:
                 losses["loss_predicate"] = self.loss(logits, labels)
             else:
@@ -214,7 +236,8 @@ class RelationHead(nn.Module):
     ) -> tuple[RelationBatch, ContextOutput]:
         """Return the batch with every ordered pair, and its context."""
         batch = self._collate(features, objects)
-        pairs = _number_globally([all_pairs(len(x), x.boxes.device) for x in objects], batch.counts)
+        within = [all_pairs(count, batch.boxes.device) for count in batch.counts]
+        pairs = _number_globally(within, batch.counts)
         # Sorting by union box keeps the pairs that share one in the same chunk.
         batch = replace(batch, pairs=pairs[distinct_unions(batch, pairs)[1].argsort(stable=True)])
         return batch, self.context(batch)
@@ -230,21 +253,28 @@ class RelationHead(nn.Module):
         """Turn the classifier's (P, R) logits for all of `batch.pairs` into graphs."""
         if not self.tde:  # in a difference, the frequency bias cancels
             logits = self._adjust(logits, context.labels[batch.pairs])
-        order = (batch.pairs[:, 0] * len(batch.boxes) + batch.pairs[:, 1]).argsort()
+        order = (batch.pairs[:, 0] * batch.boxes.shape[0] + batch.pairs[:, 1]).argsort()
         sizes = [count * (count - 1) for count in batch.counts]
         pairs = batch.slots[batch.pairs[order]].split(sizes)
-        probs = self.loss.probabilities(logits[order]).split(sizes)
+        probs = self._probabilities(logits[order]).split(sizes)
         nms = self.relation_nms if batch.class_boxes is None else "none"
         images = zip(final_objects(batch, context), pairs, probs, strict=True)
         return [rank_relations(*image, nms) for image in images]
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        if self.predicates is None:
+            return self.loss.probabilities(logits)
+        offsets = logits.new_full(logits.shape[1:], MASKED).index_fill(0, self.predicates, 0)
+        return self.loss.probabilities(logits + offsets)[:, self.predicates]
 
     def _unions(
         self, batch: RelationBatch, context: ContextOutput
     ) -> Iterable[tuple[Tensor, Tensor]]:
         if context.pair_features is None:
             return batch.unions()
-        size = batch.pairs_per_chunk
-        return zip(batch.pairs.split(size), context.pair_features.split(size), strict=True)
+        return zip(
+            batch.in_chunks(batch.pairs), batch.in_chunks(context.pair_features), strict=True
+        )
 
     def _collate(self, features: dict[str, Tensor], objects: list[Instances]) -> RelationBatch:
         maps = self.regions.maps(features)
@@ -252,21 +282,23 @@ class RelationHead(nn.Module):
             name: torch.cat([image.get(name) for image in objects])
             for name in objects[0].get_fields()
         }
-        pooled = self.regions.objects(maps, [image.boxes for image in objects])
+        pooled = self.regions.objects(maps, objects)
         if "given_labels" in fields:
-            class_probs = F.one_hot(fields["given_labels"], self.sampler.num_classes + 1).float()
+            classes = torch.arange(self.sampler.num_classes + 1, device=pooled.device)
+            # Not one_hot, whose ONNX form crashes onnxruntime when there is no object.
+            class_probs = (fields["given_labels"][:, None] == classes).float()
         elif self.object_classifier is not None:
             class_probs = self.object_classifier(pooled).detach().float().softmax(dim=1)
         else:
             class_probs = fields.pop("logits").softmax(dim=1)
-        extents = [x.boxes.new_tensor(x.image_size[::-1]).expand(len(x), 2) for x in objects]
+        extents = [extent(x.image_size)[:2].to(x.boxes).expand_as(x.boxes[:, :2]) for x in objects]
         return RelationBatch(
-            counts=[len(image) for image in objects],
+            counts=[image.boxes.shape[0] for image in objects],
             extents=torch.cat(extents),
             features=pooled,
             class_probs=class_probs,
             image_sizes=[image.image_size for image in objects],
-            pool_unions=partial(self.regions.union.chunks, maps),
+            pool_unions=partial(self.regions.unions, maps),
             pairs_per_chunk=self.pairs_per_chunk or (CPU_CHUNK if pooled.is_cpu else GPU_CHUNK),
             late_nms_thresh=self.late_nms_thresh,
             **fields,

@@ -60,7 +60,7 @@ class SceneGraphROIHeads(StandardROIHeads):
         maps = [features[name] for name in self.box_in_features]
         pooled = self.box_pooler(maps, [Boxes(grow(per_image, self.margin)) for per_image in boxes])
         outputs = self.box_predictor(self.box_head(pooled))
-        counts = [len(per_image) for per_image in boxes]
+        counts = [per_image.shape[0] for per_image in boxes]
         return list(zip(*(output.float().split(counts) for output in outputs), strict=True))
 
     def detect(

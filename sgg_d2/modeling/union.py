@@ -19,12 +19,12 @@ def distinct_unions(batch: RelationBatch, pairs: Tensor) -> tuple[Tensor, Tensor
     (s, o) and (o, s) share their box, and so do all the things inside one large object.
     """
     rois = torch.cat([batch.image_index[pairs[:, :1]], union_boxes(batch.boxes, pairs)], dim=1)
-    order = torch.arange(len(rois), device=rois.device)
+    order = places = torch.arange(rois.shape[0], device=rois.device)
     for column in rois.unbind(dim=1)[::-1]:  # as `unique(dim=0)`, which is far slower
         order = order[column[order].argsort(stable=True)]
-    is_new = (rois[order] != rois[order].roll(1, dims=0)).any(dim=1)
-    is_new[:1] = True
-    return rois[order[is_new]], (is_new.cumsum(dim=0) - 1)[order.argsort()]
+    previous = order[(places - 1).clamp(min=0)]
+    is_new = (rois[order] != rois[previous]).any(dim=1) | (places == 0)
+    return rois[order[is_new]], (is_new.long().cumsum(dim=0) - 1)[order.argsort()]
 
 
 class SpatialEncoder(nn.Sequential):
@@ -106,11 +106,14 @@ class UnionFeatures(nn.Module):
 
         Each distinct union box is pooled and reduced once a chunk, so sort the pairs by theirs.
         """
-        if len(batch.pairs) == 0:
+        rois, rows = distinct_unions(batch, batch.pairs)
+        chunks = [batch.in_chunks(values) for values in (batch.pairs, rows)]
+        if len(batch.pairs) == 0 and not torch.jit.is_tracing():
             yield batch.pairs, batch.features[:0]
             return
-        rois, rows = distinct_unions(batch, batch.pairs)
-        chunks = [values.split(batch.pairs_per_chunk) for values in (batch.pairs, rows)]
+        if len(chunks[0]) == 1:
+            yield batch.pairs, self(maps, batch, batch.pairs, rois, rows)
+            return
         spans = torch.stack([torch.stack(own.aminmax()) for own in chunks[1]]).tolist()
         for pairs, own, (first, last) in zip(*chunks, spans, strict=True):
             yield pairs, self(maps, batch, pairs, rois[first : last + 1], own - first)

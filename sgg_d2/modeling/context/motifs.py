@@ -28,10 +28,13 @@ class BiLSTM(nn.Module):
 
     @in_float32  # autocast would run cuDNN's LSTM in float16, which needs loss scaling
     def forward(self, rows: Tensor, batch: RelationBatch) -> Tensor:
-        lengths = torch.tensor(batch.counts).clamp(min=1)
-        packed = pack_padded_sequence(batch.pad(rows), lengths, True, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
-        return self.project(batch.unpad(states))
+        steps = batch.pad(rows).transpose(0, 1)
+        if len(batch.counts) == 1:
+            states, _ = self.lstm(steps)
+        else:
+            packed = pack_padded_sequence(steps, batch.lengths, enforce_sorted=False)
+            states, _ = pad_packed_sequence(self.lstm(packed)[0])
+        return self.project(batch.unpad(states.transpose(0, 1)))
 
 
 class LabelDecoder(nn.Module):
@@ -53,30 +56,46 @@ class LabelDecoder(nn.Module):
 
         The (B, L) `targets`, where they are foreground, replace the predicted labels.
         """
-        state = memory = inputs.new_zeros(len(inputs), self.from_state.in_features)
-        keep = F.dropout(torch.ones_like(state), self.dropout, self.training)  # one mask a sequence
-        label = torch.full((len(inputs),), self.num_classes, device=inputs.device)
-        from_label = self.from_word(self.words.weight)
-        all_logits, labels = [], []
-        for step, projected in enumerate(self.from_input(inputs).unbind(dim=1)):
-            state, memory, logits = self.cell(projected + from_label[label], state, memory, keep)
-            label = logits[:, :-1].argmax(dim=1)
-            if targets is not None:
-                label = torch.where(targets[:, step] == self.num_classes, label, targets[:, step])
-            all_logits.append(logits)
-            labels.append(label)
-        return torch.stack(all_logits, dim=1), torch.stack(labels, dim=1)
+        if targets is None:
+            targets = inputs.new_full(inputs.shape[:2], self.num_classes, dtype=torch.int64)
+        ones = inputs.new_ones(inputs.shape[0], self.from_state.in_features)
+        return _decode(
+            self.from_input(inputs),
+            self.from_word(self.words.weight),
+            (self.from_state.weight, self.from_state.bias),
+            (self.classify.weight, self.classify.bias),
+            F.dropout(ones, self.dropout, self.training),  # one mask a sequence
+            targets,
+        )
 
-    def cell(
-        self, blocks: Tensor, state: Tensor, memory: Tensor, keep: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the next state and memory, and the logits."""
-        gates, carried = blocks.split(self.from_state.out_features, dim=1)
-        gates = gates + self.from_state(state)
-        enter, forget, _, leave, highway = gates.sigmoid().chunk(5, dim=1)
-        memory = enter * gates.chunk(5, dim=1)[2].tanh() + forget * memory
-        state = keep * (highway * leave * memory.tanh() + (1 - highway) * carried)
-        return state, memory, self.classify(state)
+
+@torch.jit.script_if_tracing  # a trace would fix the number of steps
+def _decode(
+    inputs: Tensor,
+    from_label: Tensor,
+    from_state: tuple[Tensor, Tensor],
+    classify: tuple[Tensor, Tensor],
+    keep: Tensor,
+    targets: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Run :class:`LabelDecoder`'s steps. Its linear layers come as their weights and biases."""
+    background, width = from_label.shape[0] - 1, from_state[0].shape[0]
+    state, memory = torch.zeros_like(keep), torch.zeros_like(keep)
+    label = torch.full([targets.shape[0]], background, dtype=torch.int64, device=targets.device)
+    all_logits, labels = [], []
+    for step, projected in enumerate(inputs.split(1, dim=1)):
+        blocks = projected[:, 0] + from_label[label]
+        gates = blocks[:, :width] + F.linear(state, from_state[0], from_state[1])
+        enter, forget, candidate, leave, highway = gates.chunk(5, dim=1)
+        memory = enter.sigmoid() * candidate.tanh() + forget.sigmoid() * memory
+        share = highway.sigmoid()
+        state = keep * (share * leave.sigmoid() * memory.tanh() + (1 - share) * blocks[:, width:])
+        logits = F.linear(state, classify[0], classify[1])
+        target = targets[:, step]
+        label = torch.where(target == background, logits[:, :-1].argmax(dim=1), target)
+        all_logits.append(logits)
+        labels.append(label)
+    return torch.stack(all_logits, dim=1), torch.stack(labels, dim=1)
 
 
 @CONTEXTS.register("motifs")

@@ -4,6 +4,7 @@ from sgg_d2.modeling.debias.equalization import EqualizationV1, EqualizationV2
 from sgg_d2.modeling.debias.frequency import FrequencyBias
 from sgg_d2.modeling.debias.groups import GroupLearning
 from sgg_d2.modeling.debias.losses import LOSSES, Focal, PredicateLoss, Reweighted
+from sgg_d2.modeling.debias.sources import SourceOffsets
 
 __all__ = [
     "LOSSES",
@@ -14,4 +15,5 @@ __all__ = [
     "GroupLearning",
     "PredicateLoss",
     "Reweighted",
+    "SourceOffsets",
 ]

@@ -16,6 +16,7 @@ from sgg_d2.modeling.heads.hp import HierarchicalPrompts
 from sgg_d2.modeling.heads.linear import LinearClassifier
 from sgg_d2.modeling.heads.penet import PENetEmbedding
 from sgg_d2.modeling.heads.prototypes import PrototypeClassifier
+from sgg_d2.modeling.heads.text import ResidualEmbedding, TextClassifier
 
 __all__ = [
     "CLASSIFIERS",
@@ -32,5 +33,7 @@ __all__ = [
     "LinearClassifier",
     "PENetEmbedding",
     "PrototypeClassifier",
+    "ResidualEmbedding",
+    "TextClassifier",
     "VectorClassifier",
 ]

@@ -110,6 +110,16 @@ class HierarchicalPrompts(HierarchicalClassifier, VectorClassifier):
     def read_with(self, encoder: TextEncoder, vocabulary: Vocabulary) -> None:
         self.text = PromptEncoder(encoder, vocabulary)
 
+    def was_trained_with(self, encoder: TextEncoder, vocabulary: Vocabulary) -> bool:
+        """Whether the encoder gives the prompt features that were saved."""
+        self.read_with(encoder, vocabulary)
+        if self.table is not None:
+            saved, features = self.table.features[:1, 0], self.prompts.encode_pairs([(0, 0)])
+        else:
+            with torch.no_grad():
+                saved, features = self.vectors, self.compute_vectors()
+        return bool((saved - features).norm() <= 0.05 * saved.norm())  # bf16 may have made them
+
     @property
     def predicts_with_text(self) -> bool:
         """Whether its saved weights are not enough to predict with."""
