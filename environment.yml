@@ -8,17 +8,24 @@ dependencies:
   - pytorch>=2.8
   - open-clip-torch>=3.0
   - timm
-  - transformers>=5  # BERT, and CaCao
+  - transformers>=5  # the ready model's detector, BERT and CaCao
   - scikit-learn  # CaCao, and the long-tailed digits
   - py-opencv=*=headless*
   - h5py
+  - jinja2
   - msgspec
+  - networkx
+  - scipy
+  - onnx
+  - onnxruntime
+  - python-graphviz
   - pycocotools
   - safetensors>=0.8
   - pip
   - setuptools
   # Development
   - hypothesis
+  - markdown-it-py
   - mypy
   - pytest
   - ruff

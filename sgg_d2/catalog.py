@@ -5,6 +5,7 @@ predicate index. The metadata has `thing_classes` and `predicate_classes` (backg
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,5 +72,9 @@ def statistics_of(names: Sequence[str]) -> TrainingStatistics:
             f"DATASETS.TRAIN is {names}: it must name datasets with the same classes and "
             "predicates, unless DATASETS.FOLDER names a dataset folder."
         )
-    images = [image for name in names for image in labels_of(name)]
+    images = [
+        replace(image, source=index)
+        for index, name in enumerate(names)
+        for image in labels_of(name)
+    ]
     return TrainingStatistics(images, vocabularies.pop())

@@ -56,6 +56,7 @@ class ImageLabels:
         boxes: (N, 4) float64 corners, in the pixels of the upright image.
         classes: (N,) object classes.
         relations: (G, 3) rows of subject index, object index and predicate. Rows may repeat.
+        source: in training on several datasets, which of them it is from.
     """
 
     image_id: int | str
@@ -65,6 +66,7 @@ class ImageLabels:
     boxes: np.ndarray
     classes: np.ndarray
     relations: np.ndarray
+    source: int = 0
 
     @property
     def triplets(self) -> np.ndarray:

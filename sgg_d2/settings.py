@@ -24,10 +24,13 @@ def default_config() -> CfgNode:
     return cfg
 
 
-def _shipped(pattern: str) -> list[Path]:
+def _root() -> Path:
     package = Path(__file__).parent
-    root = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return [path for path in sorted(root.glob(pattern)) if not path.stem.startswith("base")]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def _shipped(pattern: str) -> list[Path]:
+    return [path for path in sorted(_root().glob(pattern)) if not path.stem.startswith("base")]
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -72,7 +75,20 @@ def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgN
     for option in options:
         _merge_file(cfg, path := _find(option, shipped_options(), "option"))
         cfg.OUTPUT_DIR += f"+{path.stem}"
+    return _overridden(cfg, overrides)
 
+
+def fine_tuning_config(settings: dict[str, Any], overrides: Sequence[Any] = ()) -> CfgNode:
+    """Return a short schedule for the model that a bundle's `settings` describe."""
+    cfg = default_config()
+    _merge_file(cfg, _root() / "small/base_fine_tune.yaml")
+    merge_settings(cfg, settings)
+    # The papers' pyramid would take 40 MB a photo.
+    cfg.DATALOADER.CACHE.ENABLED = cfg.MODEL.BACKBONE.NAME == "TimmBackbone"
+    return _overridden(cfg, overrides)
+
+
+def _overridden(cfg: CfgNode, overrides: Sequence[Any]) -> CfgNode:
     if len(overrides) % 2:
         raise InputError(f"overrides are KEY VALUE pairs, but {overrides[-1]!r} has no partner.")
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):

@@ -11,7 +11,7 @@ from sgg_d2.cli import main
 from sgg_d2.errors import InputError
 from sgg_d2.formats.annotations import AnnotationError, read_annotations
 from sgg_d2.formats.folder import read_folder
-from sgg_d2.formats.images import find_images, read_image, read_size
+from sgg_d2.formats.images import find_files, read_image, read_size
 from sgg_d2.labels import Vocabulary
 from sgg_d2.statistics import TrainingStatistics
 
@@ -121,4 +121,4 @@ def test_linked_folders_are_searched_but_not_in_circles(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "in/more").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/back").symlink_to(tmp_path / "in")
-    assert list(find_images(tmp_path / "in")) == [tmp_path / "in/a.jpg", tmp_path / "in/more/b.jpg"]
+    assert list(find_files(tmp_path / "in")) == [tmp_path / "in/a.jpg", tmp_path / "in/more/b.jpg"]

@@ -14,14 +14,15 @@ from sgg_d2.cli import main
 # A module imports only from its own package and from earlier rows.
 LAYERS = [
     ["errors", "labels"],
-    ["precision", "kernels"],
-    ["statistics", "outputs", "formats", "structures", "text"],
+    ["precision", "kernels", "highlights"],
+    ["statistics", "outputs", "formats"],
+    ["structures", "text"],
     ["config", "catalog", "cacao"],
     ["registry"],
     ["settings", "data", "modeling", "evaluation", "visualizer"],
     ["checkpoint", "analysis"],
     ["engine"],
-    ["demo", "experiments", "benchmark"],
+    ["demo", "experiments", "benchmark", "report", "export", "jobs"],
     ["cli"],
     ["__init__"],
 ]

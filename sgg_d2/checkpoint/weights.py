@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sgg_d2.errors import InputError, abridged
 
-FORMAT_VERSION = 2  # of bundles and of training checkpoints
+FORMAT_VERSION = 3  # of bundles and of training checkpoints
 
 RELATION_HEAD = "roi_heads.relation_head."
 _ENCODER = "relation_encoder."
@@ -92,10 +92,14 @@ class _NoRandomStart(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def unfilled_model(cfg: CfgNode) -> Any:
+    with _NoRandomStart():
+        return META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg)
+
+
 def model_with_weights(cfg: CfgNode, state: dict[str, Tensor], path: Path) -> Any:
     """Build the model in eval mode around the tensors, which leave `state`."""
-    with _NoRandomStart():
-        model = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg)
+    model = unfilled_model(cfg)
     load_weights(model, state, path, adopt=True)
     return model.to(cfg.MODEL.DEVICE).eval()
 

@@ -1,7 +1,8 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import Any
 
 
 def add_plugins(parser: ArgumentParser) -> None:
@@ -13,6 +14,45 @@ def add_plugins(parser: ArgumentParser) -> None:
         metavar="FILE.py",
         help="run this file first, to register its own parts",
     )
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """Add the choice of a model for prediction, which :func:`model_options` reads."""
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--model",
+        type=Path,
+        metavar="BUNDLE",
+        help="a run's model folder; default: the ready model",
+    )
+    add("--detector", metavar="NAME|DIR", help="find objects with this Hugging Face model")
+    add("--predicates", type=_names, metavar="A,B", help="choose among these only")
+    add("--text-encoder", metavar="NAME", help="what reads new names; default: the bundle's")
+
+
+def model_options(args: Namespace) -> dict[str, Any]:
+    """Load the plug-ins, and return the predictor's keywords."""
+    from sgg_d2.registry import load_plugins
+
+    load_plugins(args.plugin)
+    return {key: getattr(args, key) for key in ("model", "detector", "predicates", "text_encoder")}
+
+
+def _names(text: str) -> list[str]:
+    if names := [name.strip() for name in text.split(",") if name.strip()]:
+        return names
+    raise ArgumentTypeError('give names between commas, such as "riding,next to"')
+
+
+def add_top_k(parser: ArgumentParser) -> None:
+    about = "relations kept of a photo (default: 100)"
+    parser.add_argument("--top-k", type=_top_k, default=100, metavar="N|all", help=about)
+
+
+def _top_k(text: str) -> int | None:
+    if text != "all" and not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError(f"{text!r} is neither a positive number nor 'all'")
+    return None if text == "all" else int(text)
 
 
 def add_precision(parser: ArgumentParser) -> None:

@@ -1,151 +1,227 @@
-"""Turn photos into scene graphs, one JSON line each."""
+"""Turn photos and videos into scene graphs."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from sgg_d2.cli.arguments import add_plugins, add_precision, positive
-from sgg_d2.errors import InputError, require_detectron2, unknown_name
-from sgg_d2.formats.predictions import keep_finished, open_lines, write_record
-from sgg_d2.formats.sources import Source, annotated_sources, photo_sources
+from sgg_d2.cli.arguments import (
+    add_model,
+    add_plugins,
+    add_precision,
+    add_top_k,
+    model_options,
+    positive,
+)
+from sgg_d2.errors import InputError, abridged, require, require_detectron2, unknown_name
+from sgg_d2.formats import video
+from sgg_d2.formats.annotations import Annotations, read_annotations
+from sgg_d2.formats.coco_results import detected_sources
+from sgg_d2.formats.images import find_files
+from sgg_d2.formats.predictions import keep_finished, read_graph_records
+from sgg_d2.formats.sources import Source, annotated_sources, input_sources
 from sgg_d2.labels import TASKS
 from sgg_d2.outputs import refuse_existing
 
 if TYPE_CHECKING:
     from sgg_d2.engine.predictor import SceneGraphPredictor
-    from sgg_d2.structures import SceneGraph
+    from sgg_d2.jobs.results import Job
+    from sgg_d2.jobs.writers import Writer
 
-DRAWN_SHARE = 0.05  # of the best relation's score
+TAKEN = "Choose another name, or pass --resume or --overwrite."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, or folders of them")
-    add("--output", type=Path, required=True, metavar="FILE.jsonl", help="gzipped if named .gz")
-    add("--model", type=Path, required=True, metavar="BUNDLE", help="a run's model folder")
-    add("--boxes", type=Path, metavar="FILE", help="an annotation file: run its images and boxes")
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="photos, folders, videos or camera:0")
+    add_model(parser)
+    add("--boxes", type=Path, metavar="FILE", help="annotations or COCO results: run their images")
+    add("--coco", type=Path, metavar="FILE", help="the COCO file whose ids those results use")
     add("--task", choices=TASKS, help="default: the bundle's")
-    add("--top-k", type=_top_k, default=100, metavar="N|all", help="relations kept (default: 100)")
-    add("--scores", action="store_true", help="add each pair's whole predicate distribution")
+    add("--every", type=positive, default=1, metavar="N", help="run each Nth frame of a video")
     add("--batch-size", type=positive, metavar="N", help="default: 8 on a GPU, 1 on a CPU")
-    add("--compile", action="store_true", help="use torch.compile, for a long job")
+    add("--compile", action="store_true", help="use torch.compile on the backbone")
+    add_top_k(parser)
     add_precision(parser)
     add_plugins(parser)
-    add("--draw", type=Path, metavar="DIR", help="also draw each graph, as DIR/FILE_NAME.png")
+
+    add = parser.add_argument_group("outputs").add_argument
+    add("--output", type=Path, metavar="FILE.jsonl", help="a record a photo; gzipped if named .gz")
+    add("--scores", action="store_true", help="add each pair's whole predicate distribution")
+    add("--csv", type=Path, metavar="FILE.csv", help="a row a relation")
+    add("--draw", type=Path, metavar="DIR", help="the best relations on each photo or video")
+    add("--dot", type=Path, metavar="DIR", help="the same as Graphviz files")
+    add("--svg", type=Path, metavar="DIR", help="the same as node-link pictures")
+    add("--quiet", action="store_true", help="do not list them in the terminal")
     existing = parser.add_mutually_exclusive_group().add_argument
-    existing("--resume", action="store_true", help="skip the photos that the output already has")
-    existing("--overwrite", action="store_true", help="replace an existing output and drawings")
-
-
-def _top_k(text: str) -> int | None:
-    if text != "all" and not (text.isdecimal() and int(text) > 0):
-        raise ArgumentTypeError(f"{text!r} is neither a positive number nor 'all'")
-    return None if text == "all" else int(text)
+    existing("--resume", action="store_true", help="skip what --output already has")
+    existing("--overwrite", action="store_true", help="replace existing outputs")
 
 
 def run(args: Namespace) -> int:
     require_detectron2()
-    remedy = "Choose another name, or pass --resume or --overwrite."
-    if not (args.resume or args.overwrite):
-        refuse_existing([args.output], remedy)
+    _check_arguments(args)
+    annotations = None
+    if args.boxes and not args.coco:
+        annotations = read_annotations(args.boxes, need_relations=False)
+    found = None if args.boxes else _found_sources(args)
 
     from tqdm import tqdm
 
-    from sgg_d2.engine.predictor import SceneGraphPredictor
-    from sgg_d2.registry import load_plugins
+    from sgg_d2.jobs.results import Failure
 
-    load_plugins(args.plugin)
-    predictor = SceneGraphPredictor(
-        args.model, precision=args.precision, top_k=args.top_k, compile=args.compile
-    )
-    sources = _sources(args, predictor)
-    if args.draw and not (args.resume or args.overwrite):
-        refuse_existing((source.drawing(args.draw) for source in sources), remedy)
-    if args.resume and args.output.exists():
-        finished = keep_finished(args.output)
-        if others := finished - {(source.image_id, source.file_name) for source in sources}:
-            raise InputError(
-                f"{args.output} has a graph for {others.pop()[1]}, which these inputs lack. "
-                "Resume with the inputs that the job began with."
-            )
-        sources = [
-            source for source in sources if (source.image_id, source.file_name) not in finished
-        ]
+    predictor = _predictor(args, annotations)
+    task = _task(args, predictor)
+    sources = _listed_sources(args, annotations, task) if found is None else found
+    _check_sources(args, sources, predictor)
+    predictor.check_task(task)
+    job = _job(args, sources, predictor)
 
-    failures = 0
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    with open_lines(args.output, "a" if args.resume else "w") as file:
-        records = _records(predictor, sources, args)
-        for record in tqdm(records, "Predicting", len(sources), unit="photo", mininterval=1):
-            write_record(file, record)
-            if "error" in record:
-                tqdm.write(record["error"], file=sys.stderr)
+    graphs = failures = 0
+    has_frames = any(source.has_frames for source in sources)
+    total = None if has_frames else sum(not job.finished(source) for source in sources)
+    # A camera runs until it is stopped, which is then no fault.
+    endings = [KeyboardInterrupt] if sources and sources[0].camera is not None else []
+    with suppress(*endings), ExitStack() as stack:
+        writers = _writers(args, job, stack)
+        for result in tqdm(job.run(sources), "Predicting", total, unit="graph", delay=2):
+            for write in writers:
+                write(result)
+            if isinstance(result, Failure):
+                tqdm.write(result.message, file=sys.stderr)
                 failures += 1
-    print(f"Wrote {len(sources) - failures} graph(s) to {args.output}; {failures} photo(s) failed.")
+            else:
+                graphs += result.is_new
+    if args.output:
+        print(f"Wrote {graphs} graph(s) to {args.output}; {failures} input(s) failed.")
     return 1 if failures else 0
 
 
-def _sources(args: Namespace, predictor: "SceneGraphPredictor") -> list[Source]:
-    task = args.task or predictor.task
-    predictor.model.check_task(task)
-    if args.boxes is None:
-        if task != "sgdet":
-            raise InputError(
-                f"{task} with {args.model} needs the objects' boxes: pass --boxes FILE. "
-                "To find objects too, use a model trained with --task sgdet."
-            )
-        sources = photo_sources(args.inputs)
-        # The drawings of an earlier job may lie among the photos.
-        drawings = {source.drawing(args.draw).resolve() for source in sources if args.draw}
-        return [source for source in sources if source.path.resolve() not in drawings]
-
-    if task == "sgdet" and args.task is None:
-        print("Detecting objects. To use the file's boxes, pass --task.", file=sys.stderr)
-    sources = annotated_sources(args.inputs, args.boxes, task)
-    known = predictor.vocabulary.object_index
-    if unknown := {label for source in sources for label in source.labels or ()} - known.keys():
+def _check_arguments(args: Namespace) -> None:
+    if args.resume and not args.output:
+        raise InputError("--resume needs --output, the file that tells what is finished.")
+    if args.coco and not args.boxes:
         raise InputError(
-            f"{args.boxes}: for this model, {unknown_name('label', min(unknown), known)}"
+            "--coco names the images and classes of COCO results. Pass them as --boxes."
         )
-    return sources
+    if args.boxes and (len(args.inputs) != 1 or not args.inputs[0].is_dir()):
+        raise InputError(f"with --boxes, INPUT is the one folder that holds {args.boxes}'s images.")
+    if args.csv and args.output and args.csv.resolve() == args.output.resolve():
+        raise InputError(f"--csv and --output are both {args.csv}. Give each its own file.")
+    if not (args.overwrite or (args.resume and args.output.exists())):
+        refuse_existing((path for path in (args.output, args.csv) if path), TAKEN)
+    if args.dot or args.svg:
+        require("graphviz", "DOT and SVG output")
 
 
-def _records(
-    predictor: "SceneGraphPredictor", sources: list[Source], args: Namespace
-) -> Iterator[dict[str, Any]]:
-    from sgg_d2.engine.streaming import default_batch_size, in_batches
-
-    def load(source: Source) -> tuple[Source, dict[str, Any]]:
-        try:
-            rgb = source.read()
-        except InputError as error:
-            return source, {"error": str(error)}
-        inputs = predictor.prepare(rgb[:, :, ::-1], source.boxes, source.labels)
-        return source, inputs | {"rgb": rgb if args.draw else None}
-
-    size = args.batch_size or default_batch_size(predictor.model.device)
-    for batch in in_batches(load, sources, size):
-        graphs = iter(predictor.run([inputs for _, inputs in batch if "error" not in inputs]))
-        for source, inputs in batch:
-            if "error" in inputs:
-                image_id = {} if source.image_id is None else {"image_id": source.image_id}
-                yield image_id | {"file_name": source.file_name} | inputs
-                continue
-            graph = replace(next(graphs), file_name=source.file_name, image_id=source.image_id)
-            if args.draw:
-                _draw(graph, inputs["rgb"], source.drawing(args.draw))
-            yield graph.to_dict(scores=args.scores)
+def _found_sources(args: Namespace) -> list[Source]:
+    sources = input_sources(args.inputs)
+    # The drawings of an earlier job may lie among the photos.
+    drawings = {source.drawing(args.draw).resolve() for source in sources if args.draw}
+    folders = [path for path in args.inputs if path.is_dir()]
+    named = {source.path.resolve() for source in sources if source.has_frames}
+    videos = [path for folder in folders for path in find_files(folder, video.SUFFIXES)]
+    if videos := [path for path in videos if path.resolve() not in named]:
+        print(f"Passing over {abridged(videos, 3)}. To run a video, name it.", file=sys.stderr)
+    return [source for source in sources if source.path.resolve() not in drawings]
 
 
-def _draw(graph: "SceneGraph", rgb: np.ndarray, path: Path) -> None:
-    from sgg_d2.visualizer import SceneGraphVisualizer
+def _listed_sources(args: Namespace, annotations: Annotations | None, task: str) -> list[Source]:
+    if annotations is None:
+        return detected_sources(args.inputs[0], args.boxes, args.coco, task)
+    return annotated_sources(args.inputs[0], annotations, task)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Every pair has a best predicate, so a sparse scene would be filled with guesses.
-    likely = graph.select_relations(graph.scores >= DRAWN_SHARE * graph.scores[:1].sum())
-    SceneGraphVisualizer(rgb).draw_with_node_link(likely).save(path)
+
+def _predictor(args: Namespace, annotations: Annotations | None) -> "SceneGraphPredictor":
+    from sgg_d2.checkpoint import ready
+    from sgg_d2.engine.predictor import SceneGraphPredictor
+
+    options = model_options(args)
+    listed = annotations.vocabulary.predicates[1:] if annotations else ()
+    if listed and not args.predicates and ready.find_bundle(args.model) == ready.BUNDLE:
+        print(f"Using the {len(listed)} predicates of {args.boxes}.", file=sys.stderr)
+        options["predicates"] = listed
+    return SceneGraphPredictor(
+        **options, precision=args.precision, top_k=args.top_k, compile=args.compile
+    )
+
+
+def _task(args: Namespace, predictor: "SceneGraphPredictor") -> str:
+    detects = args.detector or (predictor.detector_name and not args.boxes)
+    task = args.task or ("predcls" if args.coco else "sgdet" if detects else predictor.task)
+    if task != "sgdet" and not args.boxes:
+        raise InputError(
+            f"{task} with {args.model or 'the ready model'} needs the objects' boxes: pass --boxes "
+            "FILE. To find objects too, name a --detector, or use a model trained for sgdet."
+        )
+    if task == "sgdet" and args.boxes and args.task is None:
+        print("Detecting objects. To use the file's boxes, pass --task.", file=sys.stderr)
+    return task
+
+
+def _check_sources(
+    args: Namespace, sources: list[Source], predictor: "SceneGraphPredictor"
+) -> None:
+    known = predictor.vocabulary.object_index
+    unknown = sorted({label for source in sources for label in source.labels or ()} - known.keys())
+    if unknown and "objects" not in predictor.names.open_kinds:
+        raise InputError(
+            f"{args.boxes}: for this model, {unknown_name('label', unknown[0], known)}"
+        )
+    predictor.names.class_indices(unknown)
+    for module in ("av", "trackers") if any(source.has_frames for source in sources) else ():
+        require(module, "video")
+    if not (args.resume or args.overwrite):
+        refuse_existing((path for source in sources for path in _files(args, source)), TAKEN)
+
+
+def _files(args: Namespace, source: Source) -> Iterator[Path]:
+    """Yield what is written of one source; of a video's numbered files, the first."""
+    if args.draw:
+        yield source.drawing(args.draw)
+    for kind in ("dot", "svg"):
+        if folder := getattr(args, kind):
+            yield source.output(folder, f".{kind}", 0 if source.has_frames else None)
+
+
+def _job(args: Namespace, sources: list[Source], predictor: "SceneGraphPredictor") -> "Job":
+    from sgg_d2.engine.streaming import default_batch_size
+    from sgg_d2.jobs.results import Job
+
+    earlier = args.output if args.resume and args.output.exists() else None
+    if earlier and sources and sources[0].camera is not None:
+        raise InputError("a camera can't be resumed. Choose another --output.")
+    finished = keep_finished(earlier) if earlier else {}
+    known = {(source.image_id, source.file_name) for source in sources}
+    for key, frames in finished.items():
+        if key not in known or (frames[-1] or 0) != (len(frames) - 1) * args.every:
+            raise InputError(
+                f"{args.output} has a graph for {key[1]}, which this job would not make. "
+                "Resume with the inputs, and the --every, that the job began with."
+            )
+    return Job(
+        predictor,
+        args.batch_size or default_batch_size(predictor.model.device),
+        args.every,
+        earlier,
+        finished=lambda source: len(finished.get((source.image_id, source.file_name), ())),
+        needs_replay=lambda source: not all(path.exists() for path in _files(args, source)),
+    )
+
+
+def _writers(args: Namespace, job: "Job", stack: ExitStack) -> list["Writer"]:
+    """The record comes last, since a resumed job takes it to mean that all else is written."""
+    from sgg_d2.jobs import writers
+
+    chosen = [
+        args.draw and writers.drawings(args.draw),
+        args.dot and writers.node_links(args.dot, "dot"),
+        args.svg and writers.node_links(args.svg, "svg"),
+        args.csv
+        and writers.table(args.csv, read_graph_records(job.earlier) if job.earlier else ()),
+        not args.quiet and writers.terminal(),
+        args.output and writers.lines(args.output, append=args.resume, scores=args.scores),
+    ]
+    return [stack.enter_context(writer) for writer in chosen if writer]

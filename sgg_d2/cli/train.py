@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data", type=Path, required=True, metavar="DIR", help="holds train.json and images/")
     add("--output", type=Path, required=True, metavar="RUN")
     add("--config", metavar="NAME|FILE", help=f"default: {DEFAULT_CONFIG}, or a resumed run's own")
+    add("--from", dest="start", metavar="BUNDLE|ready", help="fine-tune this, matching by name")
     add("--task", choices=TASKS, help="default: the config's; sgdet trains a detector first")
     add("--resume", action="store_true", help="continue the run in RUN")
     add("--num-gpus", type=int, default=1, help="processes; with MODEL.DEVICE cpu, CPU processes")
@@ -25,13 +26,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     require_detectron2()
+    from sgg_d2.checkpoint.ready import find_bundle
+    from sgg_d2.engine.fine_tune import Start
     from sgg_d2.engine.launch import launch
     from sgg_d2.engine.run import train
-    from sgg_d2.settings import load_config
+    from sgg_d2.settings import fine_tuning_config, load_config
 
-    saved = args.output / "config.yaml"
-    config = args.config or (saved if args.resume and saved.is_file() else DEFAULT_CONFIG)
-    cfg = load_config(config, args.opts)
+    saved, start = args.output / "config.yaml", args.start and str(find_bundle(args.start))
+    config = args.config or (saved if args.resume and saved.is_file() else None)
+    if start and not config:
+        cfg = fine_tuning_config(Start.read(start).settings, args.opts)
+    else:
+        cfg = load_config(config or DEFAULT_CONFIG, args.opts)
+    if start:
+        cfg.MODEL.WEIGHTS, cfg.SOLVER.FINE_TUNE = start, True
     cfg.DATASETS.FOLDER, cfg.OUTPUT_DIR = str(args.data), str(args.output)
     cfg.MODEL.RELATION.TASK = args.task or cfg.MODEL.RELATION.TASK
     launch(

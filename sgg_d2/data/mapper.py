@@ -12,6 +12,7 @@ from detectron2.data.transforms import ResizeShortestEdge, ResizeTransform
 from detectron2.structures import Boxes, Instances
 
 from sgg_d2.catalog import from_record
+from sgg_d2.config import is_blind
 from sgg_d2.formats.images import read_image
 from sgg_d2.labels import ImageLabels
 
@@ -24,6 +25,8 @@ class View(NamedTuple):
     channel_order: str
     flip: bool = False
     inclusive: bool = False  # resize and flip as the released checkpoints did
+    fixed: tuple[int, int] | None = None  # a height and width to stretch every photo to
+    blind: bool = False  # the model reads only the photo's size
 
     @classmethod
     def for_test(cls, cfg: CfgNode) -> Self:
@@ -32,12 +35,13 @@ class View(NamedTuple):
             cfg.INPUT.MAX_SIZE_TEST,
             cfg.INPUT.FORMAT,
             inclusive=cfg.MODEL.INCLUSIVE_BOXES,
+            blind=is_blind(cfg),
         )
 
     def size(self, height: int, width: int) -> tuple[int, int]:
         """Return the resized (height, width). A `min_size` of 0 keeps the photo's own."""
         if self.min_size == 0:
-            return height, width
+            return self.fixed or (height, width)
         if self.inclusive:
             shorter, longer = sorted([height, width])
             short = max(1, min(self.min_size, round(self.max_size * shorter / longer)))
@@ -47,11 +51,23 @@ class View(NamedTuple):
 
     def pixels(self, rgb: np.ndarray, recorded: tuple[int, int] | None = None) -> torch.Tensor:
         """Return (3, H, W) uint8 pixels, sized as if the photo had its `recorded` shape."""
+        if self.blind:
+            return self._blank(*recorded or rgb.shape[:2])
         resized = ResizeTransform(
             *rgb.shape[:2], *self.size(*recorded or rgb.shape[:2])
         ).apply_image(rgb)
         resized = resized[:, :: -1 if self.flip else 1, :: -1 if self.channel_order == "BGR" else 1]
         return torch.from_numpy(resized.transpose(2, 0, 1).copy())
+
+    def read(self, image: ImageLabels) -> torch.Tensor:
+        """Return the pixels of an annotated photo. A blind model needs no file."""
+        recorded = image.height, image.width
+        if self.blind:
+            return self._blank(*recorded)
+        return self.pixels(read_image(Path(image.file_name)), recorded)
+
+    def _blank(self, height: int, width: int) -> torch.Tensor:
+        return torch.empty(0, *self.size(height, width), dtype=torch.uint8)
 
     def targets(self, image: ImageLabels) -> Instances:
         height, width = self.size(image.height, image.width)
@@ -100,20 +116,14 @@ class TrainMapper:
         if options.MIN_SIZE_TRAIN_SAMPLING == "range":
             sizes = range(min(sizes), max(sizes) + 1)
         flips = [False, True] if options.RANDOM_FLIP == "horizontal" else [False]
-        return cls(
-            [
-                View(s, options.MAX_SIZE_TRAIN, options.FORMAT, f, cfg.MODEL.INCLUSIVE_BOXES)
-                for s in sizes
-                for f in flips
-            ]
-        )
+        view = View.for_test(cfg)._replace(max_size=options.MAX_SIZE_TRAIN)
+        return cls([view._replace(min_size=size, flip=flip) for size in sizes for flip in flips])
 
     def __call__(self, image: ImageLabels) -> dict[str, Any]:
         return self.load(image, random.choice(self.views))
 
     def load(self, image: ImageLabels, view: View) -> dict[str, Any]:
-        pixels = view.pixels(read_image(Path(image.file_name)), (image.height, image.width))
-        return self.annotate(image, view) | {"image": pixels}
+        return self.annotate(image, view) | {"image": view.read(image)}
 
     @staticmethod
     def annotate(image: ImageLabels, view: View) -> dict[str, Any]:
@@ -122,4 +132,5 @@ class TrainMapper:
             "height": image.height,
             "instances": view.targets(image),
             "relations": torch.tensor(image.relations),
+            "source": image.source,
         }

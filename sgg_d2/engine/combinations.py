@@ -147,11 +147,24 @@ def _object_rules(cfg: CfgNode) -> Rules:
 
 
 def _novel_rules(cfg: CfgNode) -> Rules:
-    relation, hp = cfg.MODEL.RELATION, cfg.MODEL.RELATION.CLASSIFIER.HP
     yield (
         withholds(cfg) and cfg.DATASETS.NOVEL.SOURCE,
         "DATASETS.NOVEL takes its predicates from a SOURCE or withholds some, not both.",
     )
+    yield (
+        len(_levels(cfg)) > 1 and any(cfg.MODEL.RELATION.CLASSIFIER.HP[alphas_key(cfg)]),
+        f"Novel predicates have no informative prompts to vote. Set HP.{alphas_key(cfg)} to zeros.",
+    )
+    yield from _prompt_rules(cfg)
+
+
+def takes_new_predicates(cfg: CfgNode) -> bool:
+    """Whether an HP model's base prompts are all that it knows its predicates by."""
+    return not any(is_broken for is_broken, _ in _prompt_rules(cfg))
+
+
+def _prompt_rules(cfg: CfgNode) -> Rules:
+    relation, hp = cfg.MODEL.RELATION, cfg.MODEL.RELATION.CLASSIFIER.HP
     yield (
         _base_format(cfg) is None or (_base_format(cfg) == "ctp" and hp.CLASS_SPECIFIC),
         "Only a base prompt with nothing learned per predicate can score a novel one. Use the hp "
@@ -160,10 +173,6 @@ def _novel_rules(cfg: CfgNode) -> Rules:
     yield (
         relation.FREQUENCY_BIAS,
         "Novel predicates have no counts for the frequency bias. Set FREQUENCY_BIAS False.",
-    )
-    yield (
-        len(_levels(cfg)) > 1 and any(hp[alphas_key(cfg)]),
-        f"Novel predicates have no informative prompts to vote. Set HP.{alphas_key(cfg)} to zeros.",
     )
     yield (
         relation.LOSS.NAME.startswith("eql"),

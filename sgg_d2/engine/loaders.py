@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint.weights import RELATION_HEAD
-from sgg_d2.config import as_keywords
+from sgg_d2.config import as_keywords, is_blind
 from sgg_d2.data.cache import CachedDataset
 from sgg_d2.data.mapper import TestMapper, TrainMapper, View
 from sgg_d2.data.resampling import BilevelResampling, few_shot
@@ -65,9 +65,8 @@ def build_train_loader(cfg: CfgNode, images: list[ImageLabels], model: SceneGrap
     """Return endless batches. If there is a cache, `model` fills it first, as it now stands."""
     mapper = TrainMapper.from_config(cfg)
     dataset = MapDataset(DatasetFromList(images, copy=False), mapper)
-    if cfg.DATALOADER.CACHE.ENABLED and not any(
-        p.requires_grad for p in model.backbone.parameters()
-    ):
+    is_frozen = not any(p.requires_grad for p in model.backbone.parameters())
+    if cfg.DATALOADER.CACHE.ENABLED and is_frozen and not is_blind(cfg):
         root = Path(cfg.DATALOADER.CACHE.DIR or Path(cfg.OUTPUT_DIR, RUN_CACHE))
         dataset = CachedDataset(images, mapper, root, _frozen_key(cfg, model))
         dataset.fill(model.frozen_outputs)

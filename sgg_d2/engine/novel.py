@@ -15,14 +15,14 @@ from sgg_d2.evaluation import Prediction, SceneGraphEvaluator, SceneGraphMetrics
 from sgg_d2.evaluation.metrics import KS
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.modeling import SceneGraphRCNN
-from sgg_d2.text.language import Language
+from sgg_d2.text.encoder import TextEncoder
 
 SHUFFLES = 50
 RECALLS = [f"{name}@{k}" for name in ("R", "mR", "MR") for k in KS]
 
 
 def with_predicates(
-    model: SceneGraphRCNN, cfg: CfgNode, vocabulary: Vocabulary
+    model: SceneGraphRCNN, cfg: CfgNode, vocabulary: Vocabulary, encoder: TextEncoder
 ) -> tuple[SceneGraphRCNN, CfgNode]:
     """Return a copy of an HP model whose base prompts read other names, with its config."""
     cfg = cfg.clone()
@@ -40,7 +40,7 @@ def with_predicates(
     of_names = (f"{prefix}vectors", f"{prefix}table.")
     copy.load_state_dict({k: own[k] if k.startswith(of_names) else state[k] for k in own})
     hp = copy.relation_head.classifier
-    hp.read_with(Language.from_config(cfg).encoder(hp.language), vocabulary)
+    hp.read_with(encoder, vocabulary)
     hp.stale = True
     return copy, cfg
 

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.catalog import statistics_of, vocabulary_of
 from sgg_d2.checkpoint.weights import has_detector, has_relation_head
+from sgg_d2.config import is_blind
 from sgg_d2.data import register_folder
 from sgg_d2.data.novel import BASE_SUFFIX, has_novel_split, register_novel_splits, withholds
 from sgg_d2.engine.checks import check_settings
@@ -26,14 +27,16 @@ logger = logging.getLogger(__name__)
 def trains_own_detector(cfg: CfgNode) -> bool:
     """Whether a run without weights needs a detector: for its boxes, or for a trained backbone."""
     pretrained = cfg.MODEL.BACKBONE.NAME == "TimmBackbone" and cfg.MODEL.TIMM.PRETRAINED
-    return cfg.MODEL.RELATION_ON and (cfg.MODEL.RELATION.TASK == "sgdet" or not pretrained)
+    needs_one = cfg.MODEL.RELATION.TASK == "sgdet" or not (pretrained or is_blind(cfg))
+    return cfg.MODEL.RELATION_ON and needs_one
 
 
 def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, Vocabulary]:
     """Register the data, and return a complete, frozen config with the model's names.
 
     Args:
-        checkpoint: the weights that the model will load. They decide the order of the classes.
+        checkpoint: the weights that the model will load. If they have names, those decide the
+            order of the classes.
     """
     cfg = cfg.clone()
     cfg.defrost()
@@ -48,7 +51,7 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     model, relation = cfg.MODEL, cfg.MODEL.RELATION
     model.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
     relation.NUM_PREDICATES = len(vocabulary.predicates) - 1
-    relation.HAS_DETECTOR = (
+    relation.HAS_DETECTOR = relation.TASK == "sgdet" or (
         has_detector(checkpoint["model"]) if checkpoint else trains_own_detector(cfg)
     )
     if relation.HEAD_COUNT > 0:

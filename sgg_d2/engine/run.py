@@ -17,6 +17,7 @@ from sgg_d2.checkpoint.weights import has_relation_head, model_with_weights
 from sgg_d2.data.novel import BASE_SUFFIX
 from sgg_d2.engine.checks import check_same_model
 from sgg_d2.engine.combinations import check_trainable
+from sgg_d2.engine.fine_tune import Start
 from sgg_d2.engine.logs import logging_to
 from sgg_d2.engine.resolve import detector_config, resolve, trains_own_detector
 from sgg_d2.engine.scoring import Reports, score
@@ -56,27 +57,31 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     check_trainable(cfg)
 
     with logging_to(run):
-        cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
+        start = Start.read(cfg.MODEL.WEIGHTS) if cfg.SOLVER.FINE_TUNE and not last else None
+        if start:  # without its names, so that the data's are taken
+            cfg, vocabulary = resolve(cfg, {"model": start.state})
+        else:
+            cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
         if (last or last_checkpoint(run / "detector")) and (run / "config.yaml").exists():
             check_same_model(cfg, load_config(run / "config.yaml"), run, resuming=True)
         comm.synchronize()
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
         trainer = SceneGraphTrainer(cfg)  # first, so that a mistake shows before any time is spent
-        trainer.resume_or_load(resume)
+        _load(trainer, start, resume)
         summary = trainer.statistics.summary() | {"images trained on": len(trainer.images)}
         logger.info("Training data: %s", ", ".join(f"{n} {what}" for what, n in summary.items()))
         if comm.is_main_process():
             (run / "config.yaml").write_text(cfg.dump(), encoding="utf-8")
             (run / "data.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
-        if not weights and trains_own_detector(cfg):
-            logger.info("No detector was given, so one is trained first.")
-            detector = SceneGraphTrainer(detector_config(cfg))
-            detector.resume_or_load(resume)
-            detector.train()
-            trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
-            del detector
+        if (
+            start.lacks_detector(cfg, vocabulary)
+            if start
+            else not weights and trains_own_detector(cfg)
+        ):
+            logger.info("There is no detector for these classes, so one is trained first.")
+            _train_detector(trainer, start, resume)
         part = "relation head" if cfg.MODEL.RELATION_ON else "detector"
         logger.info(
             "Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter
@@ -90,6 +95,24 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
                 classes, share = trainer.statistics.predicates, cfg.MODEL.RELATION.HEAD_FRACTION
                 save_report(gradients.report(classes, share), run / "gradients.json")
         return score(cfg, trainer.bare_model, run)
+
+
+def _load(trainer: SceneGraphTrainer, start: Start | None, resume: bool) -> None:
+    if start and not (resume and trainer.checkpointer.has_checkpoint()):
+        start.load_into(trainer.bare_model, trainer.cfg, trainer.statistics.vocabulary)
+    else:
+        trainer.resume_or_load(resume)
+
+
+def _train_detector(trainer: SceneGraphTrainer, start: Start | None, resume: bool) -> None:
+    """Train a detector in a folder of its own, and put it under the trainer's relation head."""
+    detector = SceneGraphTrainer(detector_config(trainer.cfg))
+    _load(detector, start, resume)
+    detector.train()
+    if start:  # whose head keeps its own FC layers
+        trainer.bare_model.load_state_dict(detector.bare_model.state_dict(), strict=False)
+    else:
+        trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
 
 
 def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Reports:

@@ -17,6 +17,7 @@ from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.evaluation import EVALUATORS, format_report, save_report
 from sgg_d2.evaluation.box_evaluator import BoxEvaluator
 from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.text.language import Language
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ def score(cfg: CfgNode, model: SceneGraphRCNN, folder: Path) -> Reports:
             keep(evaluator.split, base)
     if has_novel_split(cfg):
         vocabulary = vocabulary_of(NOVEL_SPLIT)
-        model, cfg = with_predicates(model, cfg, vocabulary)
+        encoder = Language.from_config(cfg).encoder(model.relation_head.classifier.language)
+        model, cfg = with_predicates(model, cfg, vocabulary, encoder)
         evaluator = NovelEvaluator(NOVEL_SPLIT, cfg.MODEL.RELATION.TASK)
         if novel := _run(cfg, model, NOVEL_SPLIT, evaluator):
             keep(NOVEL_SPLIT, novel | {"HM": harmonic_means(reports.get("test", {}), novel)})

@@ -59,7 +59,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for image, output in zip(inputs, outputs, strict=True):
-            self.add(_to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
+            self.add(to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
 
     def add(self, prediction: Prediction, truth: ImageLabels) -> None:
         self.metrics.add(prediction, truth)
@@ -83,7 +83,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         return {"scene_graph": {k: v for k, v in self.report.items() if isinstance(v, float)}}
 
 
-def _to_prediction(graph: SceneGraph) -> Prediction:
+def to_prediction(graph: SceneGraph) -> Prediction:
     graph = graph.to("cpu")
     return Prediction(
         boxes=graph.boxes,

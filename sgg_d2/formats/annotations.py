@@ -19,11 +19,11 @@ class _Record(Struct):
     id: Id
 
 
-class _Name(_Record):
+class NameRecord(_Record):
     name: Annotated[str, Meta(pattern=r"\S")]
 
 
-class _Image(_Record):
+class ImageRecord(_Record):
     file_name: str
     width: Annotated[int, Meta(gt=0)]
     height: Annotated[int, Meta(gt=0)]
@@ -78,7 +78,7 @@ class Annotations:
         if unknown := unknown | (used - set(vocabulary.predicates)):
             raise InputError(
                 f"{self.path}: the model does not know {abridged(sorted(map(repr, unknown)))}. "
-                "Rename or remove them, or train a model on this data."
+                "Rename or remove them, or fine-tune the model with `sgg-d2 train --from`."
             )
         classes = np.array([vocabulary.object_index.get(name, -1) for name in own.objects], int)
         predicates = np.array([vocabulary.predicate_index.get(name, -1) for name in own.predicates])
@@ -99,6 +99,11 @@ def read_annotations(path: Path, *, need_relations: bool = True) -> Annotations:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error}). Save or export it again.") from None
+    if isinstance(content, list) and not need_relations:
+        raise InputError(
+            f"{path} is a list, as COCO results are, and so names no image or class. Add "
+            "--coco FILE, the annotation file whose ids it uses."
+        )
     relation_lists = ["rel_categories", "rel_annotations"] if need_relations else []
     for key in ["images", "categories", "annotations", *relation_lists]:
         if not isinstance(content, dict) or not isinstance(content.get(key), list):
@@ -121,7 +126,7 @@ class _Reader:
         self.faults: list[str] = []
 
     def read(self) -> Annotations:
-        images = self.by_id("images", _Image)
+        images = self.by_id("images", ImageRecord)
         classes, predicates = self.names("categories"), self.names("rel_categories")
         vocabulary = Vocabulary.of(classes.values(), predicates.values())
 
@@ -186,13 +191,13 @@ class _Reader:
 
     def names(self, key: str) -> dict[str, str]:
         """Return id -> name, in the order of the ids. A listed background is no class."""
-        records = self.by_id(key, _Name)
+        records = self.by_id(key, NameRecord)
         ids = sorted(records, key=lambda text: (len(text), text))  # numeric order, for numbers
         return {id_: name for id_ in ids if (name := records[id_].name.strip()) != BACKGROUND}
 
 
 def _labels(
-    image: _Image, objects: list[tuple[float, ...]], relations: list[tuple[int, int, int]]
+    image: ImageRecord, objects: list[tuple[float, ...]], relations: list[tuple[int, int, int]]
 ) -> ImageLabels:
     rows = np.array(objects, np.float64).reshape(-1, 5)
     return ImageLabels(

@@ -1,6 +1,6 @@
 """Find photos, and read them as the upright RGB pictures that people see."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,14 +55,16 @@ def check_size(path: Path, size: tuple[int, int], annotated: tuple[int, int]) ->
         )
 
 
-def find_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def find_files(
+    folder: Path, suffixes: Collection[str] = SUFFIXES, _above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
     """Yield the photos under a folder, in order, without hidden files and other file types."""
     above = _above | {folder.resolve()}
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
         if not path.is_dir():
-            if path.suffix.lower() in SUFFIXES:
+            if path.suffix.lower() in suffixes:
                 yield path
         elif path.resolve() not in above:  # links are followed, but not in circles
-            yield from find_images(path, above)
+            yield from find_files(path, suffixes, above)

@@ -4,6 +4,7 @@ import gzip
 import json
 import zlib
 from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
@@ -36,6 +37,7 @@ class Record(Struct):
 
     image_id: Id | None = None
     file_name: str | None = None
+    frame: int | None = None
     objects: list[ObjectRecord] | None = None
     relations: list[RelationRecord] | None = None
     predicates: list[str] | None = None
@@ -92,17 +94,24 @@ def read_records(path: Path) -> Iterator[tuple[str, Record]]:
         yield where, _parse(line, where)
 
 
-def keep_finished(path: Path) -> set[tuple[Id | None, str | None]]:
-    """Trim an interrupted file to its finished graphs, and return their (id, file name) keys."""
-    finished = set()
+def read_graph_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield each record that has a graph, as a dict with all its fields."""
+    for where, line in read_lines(path):
+        if _parse(line, where).error is None:
+            yield json.loads(line)
+
+
+def keep_finished(path: Path) -> dict[tuple[Id | None, str | None], list[int | None]]:
+    """Trim an interrupted file to its finished graphs. Return their frames by id and file name."""
+    finished = defaultdict(list)
     trimmed = path.with_name(f".trimmed-{path.name}")
     try:
         with open_lines(trimmed, "w") as file:
             for where, line in read_lines(path, may_be_cut=True):
                 if (record := _parse(line, where)).error is None:
-                    finished.add((record.image_id, record.file_name))
+                    finished[record.image_id, record.file_name].append(record.frame)
                     file.write(line.rstrip() + b"\n")
         trimmed.replace(path)
     finally:
         trimmed.unlink(missing_ok=True)
-    return finished
+    return dict(finished)

@@ -1,20 +1,22 @@
-"""Work out which photos a prediction job covers, and what each is called in its output."""
+"""Work out which photos and videos a prediction job covers, and what each is called."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 import numpy as np
 
 from sgg_d2.errors import InputError
-from sgg_d2.formats.annotations import read_annotations
-from sgg_d2.formats.images import check_size, find_images, read_image
+from sgg_d2.formats import images, video
+from sgg_d2.formats.annotations import Annotations
 
 
 @dataclass(frozen=True)
 class Source:
-    """One photo, and whatever an annotation file gives about it."""
+    """One photo with whatever is given about it, or one video or camera."""
 
     path: Path
     file_name: str
@@ -22,40 +24,65 @@ class Source:
     size: tuple[int, int] | None = None
     boxes: np.ndarray | None = None
     labels: list[str] | None = None
+    scores: list[float] | None = None
+    camera: int | None = None
+
+    def given(
+        self, task: str, boxes: np.ndarray, labels: list[str], scores: list[float] | None = None
+    ) -> Self:
+        """Add as much about the objects as `task` is given."""
+        if task == "predcls":
+            return replace(self, boxes=boxes, labels=labels, scores=scores)
+        return replace(self, boxes=boxes) if task == "sgcls" else self
+
+    @property
+    def has_frames(self) -> bool:
+        is_video = self.size is None and self.path.suffix.lower() in video.SUFFIXES
+        return is_video or self.camera is not None
 
     def read(self) -> np.ndarray:
-        rgb = read_image(self.path)
+        rgb = images.read_image(self.path)
         if self.size is not None:
-            check_size(self.path, (rgb.shape[1], rgb.shape[0]), self.size)
+            images.check_size(self.path, (rgb.shape[1], rgb.shape[0]), self.size)
         return rgb
 
-    def drawing(self, folder: Path) -> Path:
-        """Return where its drawing goes, which no file name can move outside `folder`."""
+    def frames(self, every: int = 1) -> Iterator[video.Frame]:
+        if self.camera is None:
+            return video.read_video(self.path, every)
+        return video.read_camera(self.camera, every)
+
+    def output(self, folder: Path, suffix: str, frame: int | None = None) -> Path:
+        """Return the place of a file made from it, which no name can move outside `folder`."""
         parts = [part for part in PurePosixPath(self.file_name).parts if part.strip("/.")]
-        return folder / ("/".join(parts) + ".png")
+        return folder / ("/".join(parts) + ("" if frame is None else f".{frame:06d}") + suffix)
+
+    def drawing(self, folder: Path) -> Path:
+        return self.output(folder, ".mp4" if self.has_frames else ".png")
 
 
-def photo_sources(inputs: Sequence[Path]) -> list[Source]:
-    """List files and folders' photos, named relative to the folder that holds them all."""
+def input_sources(inputs: Sequence[Path]) -> list[Source]:
+    """List a camera, or files and folders' photos, named from the folder that holds them all."""
+    for path in inputs:
+        if match := re.fullmatch(r"camera:(\d{1,3})", str(path)):
+            if len(inputs) > 1:
+                raise InputError(f"{path} never ends, so it must be the only input.")
+            return [Source(path, f"camera{match[1]}", camera=int(match[1]))]
     inputs = [Path(os.path.normpath(path.absolute())) for path in inputs]
     if len(inputs) == 1 and not inputs[0].exists():
         raise InputError(f"{inputs[0]}: there is no such file or folder.")
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in inputs])
-    paths = [p for path in inputs for p in (find_images(path) if path.is_dir() else [path])]
+    paths = [p for path in inputs for p in (images.find_files(path) if path.is_dir() else [path])]
     if not paths:
-        raise InputError(f"{root}: there are no photos here.")
+        raise InputError(f"{root}: there are no photos here. To run a video, name its file.")
     return [Source(path, path.relative_to(root).as_posix()) for path in dict.fromkeys(paths)]
 
 
-def annotated_sources(inputs: Sequence[Path], boxes_file: Path, task: str) -> list[Source]:
+def annotated_sources(folder: Path, annotations: Annotations, task: str) -> list[Source]:
     """List exactly the images of an annotation file, with what `task` is given of each."""
-    if len(inputs) != 1 or not inputs[0].is_dir():
-        raise InputError(f"with --boxes, INPUT is the one folder that holds {boxes_file}'s images.")
-    annotations = read_annotations(boxes_file, need_relations=False)
     sources = []
     for image in annotations.images:
-        boxes, classes = image.given(task)
-        labels = None if classes is None else [annotations.vocabulary.objects[c] for c in classes]
-        path, size = inputs[0] / image.file_name, (image.width, image.height)
-        sources.append(Source(path, image.file_name, image.image_id, size, boxes, labels))
+        size = image.width, image.height
+        source = Source(folder / image.file_name, image.file_name, image.image_id, size)
+        labels = [annotations.vocabulary.objects[index] for index in image.classes]
+        sources.append(source.given(task, image.boxes, labels))
     return sources

@@ -69,7 +69,7 @@ def judge(run: Run, split: Split, limit: int) -> Judgement:
     """Compare the model's graphs with the annotations of at most `limit` images."""
     require_detectron2()
     from sgg_d2.engine.predictor import SceneGraphPredictor
-    from sgg_d2.evaluation.evaluator import _to_prediction
+    from sgg_d2.evaluation.evaluator import to_prediction
 
     precision = "auto" if run.settings.mixed_precision else "fp32"
     predictor = SceneGraphPredictor(run.folder / "model", precision=precision, top_k=TOP_K)
@@ -92,7 +92,7 @@ def judge(run: Run, split: Split, limit: int) -> Judgement:
     is_tail = np.zeros(len(vocabulary.predicates), bool)  # the page draws every hit alike
     comparisons = {}
     for index, graph in enumerate(predictor.stream(inputs())):
-        image, prediction = readable[index], _to_prediction(graph)
+        image, prediction = readable[index], to_prediction(graph)
         comparisons[image.file_name] = compare(prediction, image, task, is_tail, top_k=TOP_K)
     return Judgement(run, split, vocabulary, comparisons, len(images) - len(readable))
 

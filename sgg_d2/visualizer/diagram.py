@@ -1,18 +1,15 @@
 """What a drawing shows: the chosen objects and relations, with their names and colours."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, cycle, islice
 from typing import Self
 
 import numpy as np
 
-from sgg_d2.structures import SceneGraph
+from sgg_d2.formats.graph_files import distinct_names
+from sgg_d2.structures import LONE_OBJECTS, SceneGraph
 from sgg_d2.visualizer.legend import Key
 from sgg_d2.visualizer.painter import Label, shorten
-
-OBJECTS_WITHOUT_RELATIONS = 5
 
 # All are light, so that one dark ink can be read on each.
 PALETTE = (
@@ -39,13 +36,16 @@ class Diagram:
         graph = graph.select_relations(slice(max_relations))
         ends = graph.pairs.flatten().tolist()
         best = graph.instances.scores.argsort(descending=True, stable=True).tolist()
-        shown = list(dict.fromkeys(ends)) or best[:OBJECTS_WITHOUT_RELATIONS]
+        shown = list(dict.fromkeys(ends)) or best[:LONE_OBJECTS]
         pairs = np.array([shown.index(end) for end in ends], dtype=int).reshape(-1, 2)
 
-        classes = graph.labels
+        classes, ids, ordered = graph.labels, graph.ids, sorted(shown)
         # Numbered after shortening, since long names may differ only in the part that is cut.
-        names = _numbered([shorten(classes[index]) for index in shown])
-        colors = list(islice(cycle(PALETTE), len(shown)))
+        numbered = distinct_names([shorten(classes[i]) for i in ordered], [ids[i] for i in ordered])
+        names = [numbered[ordered.index(index)] for index in shown]
+        # A tracked object keeps its colour from frame to frame.
+        shades = [place if ids[index] is None else ids[index] for place, index in enumerate(shown)]
+        colors = [PALETTE[shade % len(PALETTE)] for shade in shades]
         objects = [Label.of(*row, is_object=True) for row in zip(names, colors, strict=True)]
         relations = [
             Label.of(shorten(name), colors[subject], is_object=False)
@@ -57,14 +57,3 @@ class Diagram:
     def sizes(self) -> np.ndarray:
         """(N + P, 2) the labels' widths and heights, objects first."""
         return np.array([label.size for label in self.objects + self.relations]).reshape(-1, 2)
-
-
-def _numbered(names: list[str]) -> list[str]:
-    """Number the names that repeat, skipping any result that is itself a class's name."""
-    totals = Counter(names)
-    result: list[str] = []
-    for name in names:
-        options = (f"{name} {number}" for number in count(1))
-        free = (option for option in options if option not in totals and option not in result)
-        result.append(name if totals[name] == 1 else next(free))
-    return result

@@ -9,6 +9,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.patches import FancyBboxPatch, Polygon
 from matplotlib.textpath import text_to_path
 
+from sgg_d2.formats.graph_files import printable
+
 INK = "#16191f"
 FONT_SIZE = 17
 NOTE_SIZE = 14
@@ -29,7 +31,7 @@ def text_width(text: str, bold: bool = True, size: float = FONT_SIZE) -> float:
 
 def shorten(name: str) -> str:
     """Put a name on one line, and cut it if it is too wide."""
-    name = " ".join(name.split())
+    name = printable(name)
     text, length = name[:60], 60
     while text_width(text) > MAX_TEXT_WIDTH:
         length = len(text) * 9 // 10

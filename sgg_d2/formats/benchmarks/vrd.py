@@ -9,13 +9,13 @@ from sgg_d2.labels import Vocabulary
 
 
 def read(root: Path) -> dict[str, Annotations]:
+    return {split: read_split(root, split) for split in ("train", "test")}
+
+
+def read_split(root: Path, split: str) -> Annotations:
     vocabulary = Vocabulary.of(
         load_json(root / "objects.json"), load_json(root / "predicates.json")
     )
-    return {split: _read_split(root, split, vocabulary) for split in ("train", "test")}
-
-
-def _read_split(root: Path, split: str, vocabulary: Vocabulary) -> Annotations:
     path, sizes_path = root / f"annotations_{split}.json", root / f"{split}_image_metadata.json"
     # Sizes come from this optional file, by stem because it corrects a wrong suffix, or the photos.
     listed = load_json(sizes_path) if sizes_path.exists() else {}

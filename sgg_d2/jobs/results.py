@@ -1,0 +1,118 @@
+"""Run a job's photos and videos, holding only a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sgg_d2.engine.predictor import SceneGraphPredictor
+from sgg_d2.engine.streaming import in_batches
+from sgg_d2.errors import InputError
+from sgg_d2.formats.predictions import read_graph_records
+from sgg_d2.formats.sources import Source
+from sgg_d2.formats.video import Frame
+from sgg_d2.jobs.tracking import Tracker
+from sgg_d2.structures import SceneGraph
+
+
+@dataclass(frozen=True)
+class Result:
+    """The graph of a photo or frame. One that is not `is_new` is in the output already."""
+
+    source: Source
+    graph: SceneGraph
+    rgb: np.ndarray
+    is_new: bool = True
+
+
+@dataclass(frozen=True)
+class Failure:
+    source: Source
+    message: str
+
+    def to_dict(self) -> dict[str, Any]:
+        image_id = {} if self.source.image_id is None else {"image_id": self.source.image_id}
+        return image_id | {"file_name": self.source.file_name, "error": self.message}
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    Attributes:
+        every: of a video's frames, each such one is run.
+        earlier: the output of the job that this one resumes.
+        finished: how many of a source's graphs that output has.
+        needs_replay: whether a video's frames are wanted again although all have their graphs.
+    """
+
+    predictor: SceneGraphPredictor
+    batch_size: int
+    every: int
+    earlier: Path | None
+    finished: Callable[[Source], int]
+    needs_replay: Callable[[Source], bool]
+
+    def run(self, sources: Iterable[Source]) -> Iterator[Result | Failure]:
+        for has_frames, group in groupby(sources, lambda source: source.has_frames):
+            if has_frames:
+                for source in group:
+                    yield from self._video(source)
+            else:
+                yield from self._photos(source for source in group if not self.finished(source))
+
+    def _prepare(self, rgb: np.ndarray, *given: Any) -> dict[str, Any]:
+        return self.predictor.prepare(rgb[:, :, ::-1], *given, preview=False) | {"rgb": rgb}
+
+    def _photos(self, sources: Iterable[Source]) -> Iterator[Result | Failure]:
+        def load(source: Source) -> tuple[Source, dict[str, Any] | Failure]:
+            try:
+                rgb = source.read()
+            except InputError as error:
+                return source, Failure(source, str(error))
+            return source, self._prepare(rgb, source.boxes, source.labels, source.scores)
+
+        for batch in in_batches(load, sources, self.batch_size):
+            graphs = iter(self.predictor.run([x for _, x in batch if not isinstance(x, Failure)]))
+            for source, inputs in batch:
+                if isinstance(inputs, Failure):
+                    yield inputs
+                    continue
+                graph = replace(next(graphs), file_name=source.file_name, image_id=source.image_id)
+                yield Result(source, graph, inputs["rgb"])
+
+    def _video(self, source: Source) -> Iterator[Result | Failure]:
+        done, track, failures = self.finished(source), Tracker(), list[Failure]()
+
+        def read() -> Iterator[Frame]:
+            try:
+                yield from source.frames(self.every)
+            except InputError as error:  # kept for later, so that the frames read ahead still run
+                failures.append(Failure(source, str(error)))
+
+        if done and not self.needs_replay(source) and not next(islice(read(), done, None), None):
+            yield from failures
+            return
+        frames = read()
+        # The tracker goes through the finished frames again, so that the ids carry on.
+        for record, frame in zip(self._records(source, done), frames, strict=False):
+            yield Result(source, track(SceneGraph.from_dict(record)), frame.rgb, is_new=False)
+
+        def load(frame: Frame) -> tuple[Frame, dict[str, Any]]:
+            return frame, self._prepare(frame.rgb)
+
+        # Waiting for a batch would put a camera's graphs behind the scene.
+        for batch in in_batches(load, frames, self.batch_size if source.camera is None else 1):
+            graphs = self.predictor.run([inputs for _, inputs in batch])
+            for (frame, _), graph in zip(batch, graphs, strict=True):
+                graph = replace(
+                    graph, file_name=source.file_name, frame=frame.number, time=frame.time
+                )
+                yield Result(source, track(graph), frame.rgb)
+        yield from failures
+
+    def _records(self, source: Source, count: int) -> Iterator[dict[str, Any]]:
+        records = read_graph_records(self.earlier) if self.earlier else ()
+        return islice((x for x in records if x["file_name"] == source.file_name), count)
