@@ -69,6 +69,30 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_detr(tmp_path_factory):
+    """The folder of a small DETR with random weights, whose classes the ready model knows."""
+    import transformers as hf
+
+    folder = tmp_path_factory.mktemp("detr")
+    backbone = hf.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"]
+    )
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    config = hf.DetrConfig(
+        backbone_config=backbone,
+        d_model=16,
+        num_queries=6,
+        init_std=0.7,
+        id2label=dict(enumerate(["N/A", "person", "horse", "ball"])),
+        **{f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in sizes.items()},
+    )
+    torch.manual_seed(1)
+    hf.DetrForObjectDetection(config).save_pretrained(folder)
+    hf.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96}).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def tiny(tiny_clip):
     """Overrides that shrink demo/shapes to a second of training."""
     return [*TINY, "MODEL.TEXT_ENCODER.NAME", tiny_clip]
@@ -107,6 +131,20 @@ def predcls_run(train, tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "predcls"
     assert train(run, "--task=predcls", "SOLVER.MAX_ITER", "30") == 0
     return run
+
+
+@pytest.fixture(scope="session")
+def layout_run(data, tiny, tmp_path_factory):
+    """A run of the ready model's design, whose names the tiny CLIP reads."""
+    run = tmp_path_factory.mktemp("runs") / "layout"
+    flags = [f"--data={data}", f"--output={run}", "--config=small/layout"]
+    assert main(["train", *flags, *tiny, "MODEL.RELATION.FREQUENCY_BIAS", "False"]) == 0
+    return run
+
+
+@pytest.fixture
+def photo(data):
+    return data / "images/test_0000.png"
 
 
 # An untrained detector then keeps the annotated boxes that training adds to its proposals.

@@ -88,7 +88,8 @@ def test_the_wheel_holds_every_module_and_config(tmp_path):
     subprocess.run([*pip, "-w", tmp_path, source], check=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     assert {f"sgg_d2/{p.relative_to(ROOT)}" for p in ROOT.glob("configs/**/*.yaml")} <= names
-    assert {str(p.relative_to(ROOT)) for p in ROOT.glob("sgg_d2/**/*.py")} <= names
+    for pattern in ("**/*.py", "ready/*", "report/templates/*"):
+        assert {str(p.relative_to(ROOT)) for p in ROOT.glob(f"sgg_d2/{pattern}")} <= names
 
 
 def test_the_demo_learns_head_and_tail_predicates(tmp_path):

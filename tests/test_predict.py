@@ -1,11 +1,15 @@
 """`sgg-d2 predict` and SceneGraphPredictor."""
 
 import gzip
+import os
 import shutil
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from helpers import read_json, read_lines, write_json
 from PIL import Image
 
@@ -18,11 +22,6 @@ BOXES = [[10.1, 20.7, 50.3, 60.9], [5, 70, 140, 120], [64, 64, 64, 64]]
 @pytest.fixture(scope="module")
 def predictor(sgdet_run):
     return SceneGraphPredictor(sgdet_run / "model", precision="fp32", top_k=None)
-
-
-@pytest.fixture
-def photo(data):
-    return data / "images/test_0000.png"
 
 
 @pytest.fixture
@@ -176,3 +175,75 @@ def test_resume_refuses_inputs_that_would_rename_the_photos(predict, photo, tmp_
     assert predict(photo, "--output", output) == 0
     assert predict(photo, "--output", output, second, "--resume") == 2
     assert len(read_lines(output)) == 1
+
+
+def test_a_bundle_and_a_photo_are_enough_offline(sgdet_run, predictor, photo, tmp_path):
+    shutil.copytree(sgdet_run / "model", tmp_path / "model")
+    shutil.copy(photo, tmp_path)
+    code = "import socket, sys; socket.socket.connect = None; import sgg_d2.cli as c; c.main()"
+    flags = ["predict", photo.name, "--model=model", "--output=graph.jsonl", "--precision=fp32"]
+    bare = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
+    subprocess.run([sys.executable, "-c", code, *flags], cwd=tmp_path, env=bare, check=True)
+    (record,) = read_lines(tmp_path / "graph.jsonl")
+    assert [x["score"] for x in record["relations"]] == pytest.approx(predictor(photo).scores[:100])
+
+
+def test_photos_as_cameras_save_them_give_the_upright_photos_graph_and_drawing(
+    predict, photo, tmp_path
+):
+    gray, exif, folder = (
+        Image.open(photo).convert("L").crop((0, 0, 128, 96)),
+        Image.Exif(),
+        tmp_path,
+    )
+    exif[274] = 6
+    gray.convert("RGB").save(folder / "clean.png")
+    gray.save(folder / "gray.png")
+    gray.convert("RGBA").save(folder / "alpha.png")
+    Image.fromarray(np.asarray(gray, np.uint16) * 257).save(folder / "deep.png")
+    gray.rotate(90, expand=True).save(folder / "turned.png", exif=exif)
+    gray.rotate(90, expand=True).save(folder / "phone.jpg", exif=exif)
+    assert predict(folder, "--output", folder / "graphs.jsonl", "--draw", folder / "drawn") == 0
+    records = {record.pop("file_name"): record for record in read_lines(folder / "graphs.jsonl")}
+    phone = records.pop("phone.jpg")
+    assert (phone["width"], phone["height"]) == (128, 96)
+    assert list(records.values()) == [records["clean.png"]] * 5
+    assert len({(folder / f"drawn/{name}.png").read_bytes() for name in records}) == 1
+
+
+@pytest.mark.parametrize("task", ["predcls", "sgcls"])
+def test_no_objects_and_one_inside_a_batch_change_nothing(predictor, photo, task):
+    blank = Image.new("RGB", (128, 128))
+    items = [(blank, []), (photo, BOXES), (photo, BOXES[:1])]
+    if task == "predcls":
+        items = [(image, boxes, ["ball"] * len(boxes)) for image, boxes in items]
+    none, three, one = predictor.stream(items, batch_size=3)
+    assert [len(none), len(one)] == [0, 0]
+    torch.testing.assert_close(three.scores, predictor(*items[1]).scores)
+
+
+def test_300_boxes_score_alike_in_chunks_of_any_size(layout_run, predcls_run, photo):
+    starts = np.random.default_rng(0).uniform(0, 90, (300, 2))
+    boxes, labels = np.c_[starts, starts + 30], ["ball", "ring", "cone"] * 100
+    for run in (layout_run, predcls_run):
+        predictor = SceneGraphPredictor(run / "model", precision="fp32", top_k=None)
+        whole = predictor(photo, boxes, labels)
+        predictor.model.relation_head.pairs_per_chunk = 7001
+        assert len(whole) == 89_700
+        torch.testing.assert_close(predictor(photo, boxes, labels).scores, whole.scores)
+
+
+def test_bad_images_are_named_and_count_as_missed(predict, predcls_run, data, tmp_path, capsys):
+    images, lines = shutil.copytree(data / "images", tmp_path / "images"), tmp_path / "g.jsonl"
+    names = [f"test_000{number}.png" for number in (1, 3, 4)]
+    (images / names[0]).write_bytes(b"")
+    (images / names[1]).write_bytes((images / names[1]).read_bytes()[:200])
+    (images / names[2]).unlink()
+    assert predict(images, "--boxes", data / "test.json", "--output", lines, run=predcls_run) == 1
+    assert [x["file_name"] for x in read_lines(lines) if "error" in x] == names
+    said = capsys.readouterr().err
+    assert all(name in said for name in names)
+    files = [f"--annotations={data / 'test.json'}", f"--predictions={lines}"]
+    assert main(["evaluate", *files, "--task=predcls", f"--output={tmp_path / 'out.json'}"]) == 1
+    protocol = read_json(tmp_path / "out.json")["protocol"]
+    assert (protocol["images"], protocol["images_without_prediction"]) == (7, names)

@@ -236,7 +236,9 @@ class Waits(TorchFunctionMode):
         name = function.__name__
         indices = args[1] if name in ("__getitem__", "__setitem__") else ()
         indices = indices if isinstance(indices, tuple) else (indices,)
-        waits = name in self.NAMES.split() or any(getattr(x, "dtype", 0) == torch.bool for x in indices)
+        waits = name in self.NAMES.split() or any(
+            getattr(x, "dtype", 0) == torch.bool for x in indices
+        )
         if waits and OnHost not in types:
             self.counts[name] += 1
         result = function(*args, **kwargs or {})

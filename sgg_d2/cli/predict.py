@@ -86,7 +86,7 @@ def run(args: Namespace) -> int:
     endings = [KeyboardInterrupt] if sources and sources[0].camera is not None else []
     with suppress(*endings), ExitStack() as stack:
         writers = _writers(args, job, stack)
-        for result in tqdm(job.run(sources), "Predicting", total, unit="graph", delay=2):
+        for result in tqdm(job.run(sources), "Predicting", total, unit="graph", disable=None):
             for write in writers:
                 write(result)
             if isinstance(result, Failure):
