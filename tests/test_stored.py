@@ -11,7 +11,10 @@ from sgg_d2.checkpoint import read_checkpoint
 from sgg_d2.cli import train_net
 
 # By format version: what the release that wrote the sample predicted for the best pair below.
-EXPECTED = {1: [2.409e-06, 0.01141, 0.9885, 1.25e-07, 4.815e-08, 6.985e-05]}
+EXPECTED = {
+    1: [2.409e-06, 0.01141, 0.9885, 1.25e-07, 4.815e-08, 6.985e-05],
+    2: [2.409e-06, 0.01141, 0.9885, 1.25e-07, 4.814e-08, 6.984e-05],
+}
 
 
 @pytest.fixture(params=EXPECTED)
