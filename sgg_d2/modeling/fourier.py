@@ -54,9 +54,11 @@ class FourierConv(nn.Module):
         self.bias = nn.Parameter(conv.get_parameter("bias").to(dtype))
 
     def forward(self, maps: Tensor) -> Tensor:
-        cells, products = maps.flatten(2).mT, list[Tensor]()
+        # Every size is spelled out, or onnxruntime could neither flatten nor broadcast no maps.
+        count, products = maps.shape[0], list[Tensor]()
+        cells = maps.reshape(count, maps.shape[1], self.into.shape[1]).transpose(1, 2)
         for into, kernels in zip(self.into.split(GROUP), self.kernels.split(GROUP), strict=True):
             # One by one, since only a linear layer reaches oneDNN in float32.
-            products += map(F.linear, (into @ cells).unbind(dim=1), kernels)
-        output = (self.back @ torch.stack(products, dim=1)).add_(self.bias)
-        return output.mT.unflatten(2, maps.shape[2:])
+            products += map(F.linear, (into.expand(count, -1, -1) @ cells).unbind(dim=1), kernels)
+        output = (self.back.expand(count, -1, -1) @ torch.stack(products, dim=1)).add_(self.bias)
+        return output.transpose(1, 2).unflatten(2, maps.shape[2:])

@@ -13,8 +13,9 @@ RELATION_IOU = 0.6
 def _iou(first: Tensor, second: Tensor) -> Tensor:
     """Of inclusive corners, along the last axis."""
     start, end = first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:])
-    shared = (end - start + 1).clamp(min=0).prod(dim=-1)
-    areas = [(boxes[..., 2:] - boxes[..., :2] + 1).prod(dim=-1) for boxes in (first, second)]
+    axis = start.dim() - 1  # onnxruntime doesn't reduce an empty tensor along a negative axis
+    shared = (end - start + 1).clamp(min=0).prod(dim=axis)
+    areas = [(x[..., 2:] - x[..., :2] + 1).prod(dim=x.dim() - 1) for x in (first, second)]
     return shared / (areas[0] + areas[1] - shared)
 
 

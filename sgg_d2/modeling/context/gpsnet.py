@@ -88,6 +88,6 @@ class GPSNetContext(Context):
         joint = self.subjects(nodes)[subjects] * self.objects(nodes)[objects] * edges
         attention = pair_attention(self.attend(joint).float().mean(dim=1), batch)
         values = batch.pad(self.values(nodes))
-        both_ways = torch.cat([attention @ values, attention.mT @ values], dim=2)
-        has_pairs = batch.unpad(attention.any(dim=2, keepdim=True))
+        both_ways = torch.cat([attention @ values, attention.transpose(1, 2) @ values], dim=2)
+        has_pairs = batch.unpad((attention > 0).any(dim=2, keepdim=True))
         return self.message(batch.unpad(both_ways)) * has_pairs
