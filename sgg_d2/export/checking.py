@@ -22,14 +22,15 @@ class Frame:
 
     @classmethod
     def random(cls, height: int, width: int, count: int, num_classes: int) -> "Frame":
-        """Return `count` coloured boxes on grey."""
+        """Return `count` coloured boxes on grey, with a grain, since flat areas give tied boxes."""
         rng = np.random.default_rng(count)
         starts = rng.uniform(0, 0.6, (count, 2))
         boxes = np.c_[starts, starts + rng.uniform(0.1, 0.4, (count, 2))] * ([width, height] * 2)
         image = Image.new("RGB", (width, height), "grey")
         for box in boxes:
             image.paste(tuple(rng.integers(256, size=3).tolist()), box.astype(int).tolist())
-        return cls(np.array(image), boxes.astype(np.float32), rng.integers(num_classes, size=count))
+        rgb = np.array(image) ^ rng.integers(16, size=(height, width, 3), dtype=np.uint8)
+        return cls(rgb, boxes.astype(np.float32), rng.integers(num_classes, size=count))
 
     def inputs(self, task: str) -> Arrays:
         return dict(zip(INPUTS[task], (self.rgb, self.boxes, self.labels), strict=False))

@@ -1,13 +1,17 @@
-"""The resize of :class:`View`, inside the graph, so that it takes a photo of any size."""
+"""The resize of :class:`View`, inside the graph, so that it takes a photo of any size.
+
+Single numbers keep an axis, since the exporter computes with dimensionless ones in float32.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from sgg_d2.data.mapper import View
 from sgg_d2.modeling.inclusive import extent
+
+ONE = 2**22  # Pillow's weights are fixed-point numbers
 
 
 def traced_size(view: View, height: Any, width: Any) -> Tensor:
@@ -15,38 +19,40 @@ def traced_size(view: View, height: Any, width: Any) -> Tensor:
     size = extent((height, width))[1:3].double()
     if view.min_size == 0:
         return torch.tensor(view.fixed) if view.fixed else size.long()
-    shorter, longer = size.min(), size.max()
+    shorter, longer = size.amin(dim=0, keepdim=True), size.amax(dim=0, keepdim=True)
     if view.inclusive:
         short = (view.max_size * shorter / longer).round().clamp(1, view.min_size)
         return (short * size / shorter).floor().long()
-    size = torch.where(size == shorter, view.min_size, size * (view.min_size / shorter))
-    size = size * (view.max_size / size.max()).clamp(max=1)
+    # A number over a tensor would be a product with its reciprocal, which rounds otherwise.
+    least, most = torch.tensor([[view.min_size], [view.max_size]], dtype=torch.float64)
+    size = torch.where(size == shorter, least, size * (least / shorter))
+    size = size * (most / size.amax(dim=0, keepdim=True)).clamp(max=1)
     return (size + 0.5).floor().clamp(min=1).long()
 
 
-class _Antialiased(torch.autograd.Function):
-    """ONNX has Pillow's bilinear filter, but torch's exporter does not know of it."""
+def _resample(pixels: Tensor, length: Tensor) -> Tensor:
+    """Turn (A, B, 3) uint8 pixels into (B, length, 3), with Pillow's bilinear filter to the bit.
 
-    @staticmethod
-    def forward(ctx: Any, pixels: Tensor, shape: Tensor) -> Tensor:
-        return F.interpolate(pixels, shape[2:].tolist(), mode="bilinear", antialias=True)
-
-    @staticmethod
-    def symbolic(graph: Any, pixels: Any, shape: Any) -> Any:
-        unused = [graph.op("prim::Constant") for _ in range(2)]
-        for value in unused:
-            value.setType(torch._C.OptionalType.ofTensor())
-        options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
-        return graph.op("Resize", pixels, *unused, shape, **options)
+    ONNX's Resize rounds up to a tenth of the pixels otherwise, which is enough to tip detections.
+    """
+    count = torch.as_tensor(pixels.shape[0])[None]
+    scale = count.double() / length[None].double()
+    reach = scale.clamp(min=1)
+    centres = (torch.arange(length).double()[:, None] + 0.5) * scale  # type: ignore[call-overload]
+    first = (centres - reach + 0.5).long().clamp(min=0)
+    taps = first + torch.arange((2 * reach).long()[0] + 1)  # type: ignore[call-overload]
+    weights = (1 - ((taps.double() - centres + 0.5) / reach).abs()).clamp(min=0)
+    weights = weights * (taps < count).double()
+    weights = (weights / weights.sum(dim=1, keepdim=True) * ONE + 0.5).int()
+    sums = weights[:, None] @ pixels.flatten(1)[taps.minimum(count - 1)].int()
+    levels = (sums + ONE // 2).div(ONE, rounding_mode="trunc").to(torch.uint8)
+    return levels.reshape(-1, pixels.shape[1], 3).transpose(0, 1)
 
 
 def traced_pixels(view: View, rgb: Tensor) -> Tensor:
-    """Return :meth:`View.pixels` of an (H, W, 3) uint8 photo."""
+    """Return :meth:`View.pixels` of an (H, W, 3) uint8 photo, in float32."""
     height, width = traced_size(view, *rgb.shape[:2])
     if view.blind:
         return torch.zeros(()).expand(1, height, width)
-    pixels = rgb.permute(2, 0, 1)[None].float()
-    for size in ((rgb.shape[0], width), (height, width)):  # Pillow rounds after each axis
-        shape = torch.stack([torch.as_tensor(side) for side in (1, 3, *size)])
-        pixels = (_Antialiased.apply(pixels, shape) + 0.5001).floor()
-    return pixels[0, [2, 1, 0]] if view.channel_order == "BGR" else pixels[0]
+    pixels = _resample(_resample(rgb.transpose(0, 1), width), height).permute(2, 1, 0).float()
+    return pixels[[2, 1, 0]] if view.channel_order == "BGR" else pixels

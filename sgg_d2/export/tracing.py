@@ -1,6 +1,8 @@
 """Trace a predictor for one task, from a photo's pixels to its ranked relations."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from sgg_d2.engine.predictor import SceneGraphPredictor
 from sgg_d2.export.resize import traced_pixels
 
-OPSET = 18  # the first with an antialiased resize
+OPSET = 18  # the first whose scatter takes a maximum
 INPUTS = {"sgdet": ["image"], "sgcls": ["image", "boxes"], "predcls": ["image", "boxes", "labels"]}
 OUTPUTS = {
     "object_boxes": "objects",
@@ -59,6 +61,14 @@ def _argsort(graph: Any, values: Any, *options: Any) -> Any:
     return graph.op("TopK", values, length, axis_i=dim, largest_i=int(descending), outputs=2)[1]
 
 
+def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """The exporter's own fixes every size that is read later, such as attention's length."""
+    dim %= values.dim()
+    rest = values.shape[dim] // -math.prod(sizes)  # what -1 means, even in an empty tensor
+    sizes = [rest if isinstance(size, int) and size == -1 else size for size in sizes]
+    return values.reshape(*values.shape[:dim], *sizes, *values.shape[dim + 1 :])
+
+
 def trace(predictor: SceneGraphPredictor, task: str, example: list[Tensor], path: Path) -> None:
     """Write the graph. Past 2 GB, its tensors go into files beside it."""
     names = INPUTS[task]
@@ -68,6 +78,8 @@ def trace(predictor: SceneGraphPredictor, task: str, example: list[Tensor], path
     with (
         torch.no_grad(),
         torch.backends.mkldnn.flags(False, allow_tf32=None),
+        patch("torch.backends.mha.get_fastpath_enabled", lambda: False),  # fused, and not in ONNX
+        patch.object(Tensor, "unflatten", _unflatten),
         patch.object(torch._C, "_jit_onnx_log", create=True),  # or a failure prints every node
         warnings.catch_warnings(),
     ):

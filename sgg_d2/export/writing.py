@@ -1,6 +1,8 @@
 """Export a predictor: refuse what can't be, trace it, name its classes, and test the file."""
 
 import json
+import math
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +18,7 @@ from sgg_d2.modeling.heads.hp import TRIPLET_FORMATS
 
 TOLERANCE = 0.02
 ONE_FILE = 2**31 - 2**26  # bytes; protobuf's limit, less room for the graph itself
+LEAST_EXTERNAL = 256  # values; smaller tensors may be shapes, which must stay in the graph
 
 
 def _obstacles(cfg: CfgNode) -> Iterator[str]:
@@ -41,6 +44,8 @@ def export_onnx(predictor: SceneGraphPredictor, task: str, path: Path) -> None:
         require(module, "export")
     if obstacles := list(_obstacles(predictor.cfg)):
         raise InputError(f"ONNX can't express {' or '.join(obstacles)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.onnx'}.")
     predictor.check_task(task)
     example = Frame.random(240, 320, 4, len(predictor.vocabulary.objects)).inputs(task).values()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +66,8 @@ def export_onnx(predictor: SceneGraphPredictor, task: str, path: Path) -> None:
         if not worst <= TOLERANCE:
             raise InputError(
                 f"this model ({_parts(predictor)}) can't be exported: on other photos than the "
-                f"traced one, its scores are {worst:.0%} off. Python branches on the input."
+                f"traced one, its scores are {worst:.0%} off. A part that branches or loops on "
+                "its input in Python is the usual cause."
             )
         for file in (data_file(staged), staged):
             if file.exists():
@@ -80,6 +86,10 @@ def _describe(traced: Path, path: Path, predictor: SceneGraphPredictor, task: st
     model = onnx.load(traced)
     names = {key: json.dumps(value) for key, value in predictor.vocabulary.to_dict().items()}
     onnx.helper.set_model_props(model, names | {"task": task})
-    onnx.save(
-        model, path, "protobuf", save_as_external_data=is_large, location=data_file(path).name
-    )
+    # Not by onnx.save's own option, which fails if the working folder has a file of that name.
+    for tensor in model.graph.initializer if is_large else []:
+        if math.prod(tensor.dims) >= LEAST_EXTERNAL:
+            onnx.external_data_helper.set_external_data(tensor, data_file(path).name)
+    onnx.save(model, path, "protobuf")
+    if is_large:
+        shutil.copymode(path, data_file(path))
