@@ -46,6 +46,7 @@ def export(bundle, path, *flags):
 def open_file(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 2  # the default, which the export's own check has raised
     return onnxruntime.InferenceSession(path, options)
 
 
@@ -127,11 +128,12 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_file_predicts_as_its_model_does(bundle_of, name, tmp_path, same_process):
+def test_a_file_predicts_as_its_model_does(bundle_of, name, tmp_path, same_process, capfd):
     session, predictor = exported(bundle_of(*MODELS[name]), tmp_path)
     for frame in frames():
         found, count = check_agreement(session, predictor, frame), len(frame.boxes)
         assert len(found["pairs"]) == count * (count - 1)
+    assert "W:onnxruntime" not in capfd.readouterr().err
 
 
 def test_the_ready_model_keeps_the_chosen_predicates_and_their_names(tmp_path, same_process):

@@ -61,6 +61,16 @@ def _argsort(graph: Any, values: Any, *options: Any) -> Any:
     return graph.op("TopK", values, length, axis_i=dim, largest_i=int(descending), outputs=2)[1]
 
 
+def _scatter_reduce(graph: Any, values: Any, dim: Any, index: Any, source: Any, *how: Any) -> Any:
+    """The exporter's own declares wrong shapes, of which onnxruntime then warns on every run."""
+    parse = torch.onnx.symbolic_helper._parse_arg
+    reduction = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}.get(parse(how[0], "s"))
+    if reduction is None or not parse(how[1], "b"):
+        raise NotImplementedError("ONNX has no scatter_reduce with a mean, or without include_self")
+    options = {"axis_i": parse(dim, "i"), "reduction_s": reduction}
+    return graph.op("ScatterElements", values, index, source, **options)
+
+
 def _unflatten(values: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """The exporter's own fixes every size that is read later, such as attention's length."""
     dim %= values.dim()
@@ -75,6 +85,7 @@ def trace(predictor: SceneGraphPredictor, task: str, example: list[Tensor], path
     axes = {name: _AXES[name] for name in names} | {k: {0: axis} for k, axis in OUTPUTS.items()}
     # torch.export can't yet follow detectron2, whose shapes depend on the data throughout.
     torch.onnx.register_custom_op_symbolic("aten::argsort", _argsort, OPSET)
+    torch.onnx.register_custom_op_symbolic("aten::scatter_reduce", _scatter_reduce, OPSET)
     with (
         torch.no_grad(),
         torch.backends.mkldnn.flags(False, allow_tf32=None),
