@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+from sgg_d2.stopping import Stopped, on_signal, stop_now
+
 
 class InputError(ValueError):
     """A file, argument or setting is wrong. The message gives the place, cause and remedy."""
@@ -32,6 +34,14 @@ def require(module: str, purpose: str) -> None:
         raise MissingDependencyError(f"{purpose} needs {package}: pip install {package}")
 
 
+def check_version(version: object, newest: int, source: object) -> None:
+    if not isinstance(version, int) or version > newest:
+        raise InputError(
+            f"{source}: its format version is {version!r}, and this sgg_d2 reads up to {newest}. "
+            "Upgrade sgg_d2."
+        )
+
+
 def abridged(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:
     """Join the first few items, and say how many more there are."""
     rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
@@ -49,11 +59,15 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
 def exit_status(command: Callable[[], object]) -> int:
     """Run a command, and return its status. Errors that users can fix are printed and give 2."""
     try:
-        status = command()
+        with on_signal(stop_now):
+            status = command()
     except (InputError, MissingDependencyError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    except MemoryError:
+        print("error: out of memory. Split the input, or allow the job more.", file=sys.stderr)
+        return 2
+    except Stopped as stopped:
+        print(stopped, file=sys.stderr)
+        return stopped.status
     return status if isinstance(status, int) else 0

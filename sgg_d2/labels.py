@@ -1,5 +1,6 @@
 """Class names and ground truth, in plain Python and NumPy."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,15 @@ IGNORED = -1
 
 # From most given to least: boxes and labels, boxes alone, nothing.
 TASKS = ("predcls", "sgcls", "sgdet")
+
+
+def _composed(name: str) -> str:
+    """Spell a name one way: "é" is one character on Windows, and may be two on a Mac."""
+    return unicodedata.normalize("NFC", name)
+
+
+def clean_name(name: str) -> str:
+    return _composed(name).strip()
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,8 @@ class Vocabulary:
     @classmethod
     def of(cls, objects: Iterable[str], predicates: Iterable[str]) -> Self:
         """Drop repeated names, and put the background first among the predicates."""
-        return cls(tuple(dict.fromkeys(objects)), tuple(dict.fromkeys([BACKGROUND, *predicates])))
+        lists = objects, [BACKGROUND, *predicates]
+        return cls(*(tuple(dict.fromkeys(map(_composed, names))) for names in lists))
 
     def __or__(self, other: "Vocabulary") -> Self:
         """Append the names that only `other` has. Our own indices stay as they are."""

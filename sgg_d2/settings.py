@@ -1,21 +1,19 @@
 """Read configs and overrides, refusing what would otherwise pass in silence or run code."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from sgg_d2.config import add_sgg_config
 from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.formats.documents import read_yaml
 
-
-class _ConfigFile(CfgNode):
-    @classmethod
-    def _open_cfg(cls, filename: str) -> IO[bytes]:
-        return Path(filename).open("rb")  # YAML then decodes it, whatever the locale
+BASE_KEY = "_BASE_"
 
 
 def default_config() -> CfgNode:
@@ -50,18 +48,23 @@ def _find(name: str, shipped: dict[str, Path], kind: str) -> Path:
     return Path(name) if Path(name).is_file() else shipped[name]
 
 
-def _merge_file(cfg: CfgNode, path: Path) -> None:
+def _merge_file(cfg: CfgNode, path: Path, below: tuple[Path, ...] = ()) -> None:
+    """Merge a file after its `_BASE_`, as detectron2 does, but only as plain data and from disk."""
+    settings = read_yaml(path)
+    bases = settings.pop(BASE_KEY, [])
+    for name in bases if isinstance(bases, list) else [bases]:
+        base = path.parent / os.path.expanduser(str(name).replace("\\", "/"))  # noqa: PTH111
+        if not base.is_file() or base.resolve() in below:
+            raise InputError(f"{path}: its {BASE_KEY}, {base}, is missing or leads back to it.")
+        _merge_file(cfg, base, (*below, base.resolve()))
+    merge_from(cfg, settings, path)
+
+
+def merge_from(cfg: CfgNode, settings: Any, source: object) -> None:
     try:
-        merge_settings(cfg, _ConfigFile.load_yaml_with_base(str(path), allow_unsafe=False))
-    except (
-        yaml.YAMLError,
-        OSError,
-        ValueError,
-        TypeError,
-        AssertionError,
-        RecursionError,
-    ) as error:
-        raise InputError(f"{path}: not a usable config: {error}") from None
+        merge_settings(cfg, settings)
+    except (ValueError, TypeError, AssertionError, RecursionError) as error:
+        raise InputError(f"{source}: not a usable config: {error}") from None
 
 
 def load_config(name_or_file: str | Path, overrides: Sequence[Any] = ()) -> CfgNode:

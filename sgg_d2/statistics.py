@@ -1,5 +1,6 @@
 """What models and metrics need to know about a training set."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,13 @@ import numpy as np
 from sgg_d2.labels import BACKGROUND, IGNORED, ImageLabels, Vocabulary, box_iou
 
 HEAD_FRACTION = 0.2  # HP appendix, section 7.1
+SUMMARY = (
+    *("images", "boxes", "relations", "empty boxes"),
+    "unusable relations",  # of an empty box, or to itself: the pair sampler never sees them
+    "of them, of an object to itself",
+    "pairs with several predicates",
+    *("images without boxes", "images without relations"),
+)
 
 
 @dataclass(frozen=True)
@@ -66,20 +74,20 @@ class TrainingStatistics:
 
     def summary(self) -> dict[str, int]:
         """Count what the annotations hold, and what of it training has to leave out."""
-        kept = [image.for_training() for image in self.images]
-        num_boxes = sum(len(image.boxes) for image in self.images)
-        return {
-            "images": len(self.images),
-            "boxes": num_boxes,
-            "relations": len(self.triplets),
-            "empty boxes": num_boxes - sum(len(image.boxes) for image in kept),
-            "unusable relations": sum(
-                len(whole.relations) - len(part.relations)
-                for whole, part in zip(self.images, kept, strict=True)
-            ),
-            "images without boxes": sum(len(image.boxes) == 0 for image in kept),
-            "images without relations": sum(len(image.relations) == 0 for image in kept),
-        }
+        counts = Counter(dict.fromkeys(SUMMARY, 0))
+        for image in self.images:
+            kept, rows = image.for_training(), image.relations
+            rows = rows[rows[:, 2] != IGNORED].tolist()
+            pairs = Counter((s, o) for s, o, _ in set(map(tuple, rows)))
+            values = (
+                *(1, len(image.boxes), len(rows), len(image.boxes) - len(kept.boxes)),
+                len(image.relations) - len(kept.relations),
+                sum(subject == object_ for subject, object_, _ in rows),
+                sum(count > 1 for count in pairs.values()),
+                *(int(len(kept.boxes) == 0), int(len(kept.relations) == 0)),
+            )
+            counts.update(dict(zip(SUMMARY, values, strict=True)))
+        return dict(counts)
 
     def pair_counts(self) -> np.ndarray:
         """Return (C, C, R) counts of each predicate, by subject class and object class.

@@ -8,9 +8,10 @@ import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from sgg_d2.formats import graph_files
+from sgg_d2.errors import check_version
+from sgg_d2.formats import graph_files, predictions
 from sgg_d2.highlights import choose_relations, sure_objects
-from sgg_d2.labels import Vocabulary
+from sgg_d2.labels import Vocabulary, clean_name
 
 if TYPE_CHECKING:
     import networkx
@@ -167,13 +168,17 @@ class SceneGraph:
                 record["relations"], self.predicate_scores.tolist(), strict=True
             ):
                 row["predicate_scores"] = values
-        return record
+        return record | {"format_version": predictions.FORMAT_VERSION}
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
         """Read a record back. Without `predicate_scores`, only a pair's own predicate has one."""
+        check_version(record.get("format_version", 1), predictions.FORMAT_VERSION, "this record")
         objects, rows = record["objects"], record["relations"]
-        labels, predicates = [x["label"] for x in objects], [x["predicate"] for x in rows]
+        labels, predicates = (
+            [clean_name(x["label"]) for x in objects],
+            [clean_name(x["predicate"]) for x in rows],
+        )
         names = Vocabulary.of(labels, [*record.get("predicates", ()), *predicates])
         boxes = torch.tensor([x["box"] for x in objects], dtype=torch.float64).view(-1, 4)
         instances = Instances(
@@ -184,7 +189,8 @@ class SceneGraph:
             scores=torch.tensor([float(x.get("score", 1)) for x in objects]),
             ids=torch.tensor([x.get("id", NO_ID) for x in objects], dtype=torch.int64),
         )
-        triples = [(x["subject"], x["object"], names.predicate_index[x["predicate"]]) for x in rows]
+        named = zip(rows, predicates, strict=True)
+        triples = [(x["subject"], x["object"], names.predicate_index[name]) for x, name in named]
         pairs, chosen = torch.tensor(triples, dtype=torch.int64).view(-1, 3).split(2, dim=1)
         scores = torch.tensor([float(x["score"]) for x in rows])
         probs = torch.zeros(len(rows), len(names.predicates))

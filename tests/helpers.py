@@ -1,11 +1,15 @@
 """Builders for hand-made cases."""
 
 import json
+import multiprocessing
+import resource
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from sgg_d2.cli import main
 from sgg_d2.labels import ImageLabels
 
 ROOT = Path(__file__).parent.parent
@@ -72,3 +76,30 @@ def read_json(path):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def numbers(path):
+    return {key: value for key, value in read_json(path).items() if isinstance(value, float)}
+
+
+def start(*arguments, file_size=None):
+    """Start `sgg-d2` in a process that has its imports behind it, with a cap on its files' size."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["sgg_d2.engine.run", "sgg_d2.jobs.running", "open_clip", "torch.utils.tensorboard"]
+    )
+    process = context.Process(target=_command, args=(list(map(str, arguments)), file_size))
+    process.start()
+    return process
+
+
+def _command(arguments, file_size):
+    multiprocessing.set_start_method("fork", force=True)
+    if file_size:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
+    sys.exit(main(arguments))
+
+
+def status(process):
+    process.join(200)
+    return process.exitcode

@@ -253,14 +253,17 @@ def test_bilevel_resampling_repeats_rare_images_and_thins_their_common_relations
     assert repeats.mean(axis=0) == pytest.approx([1, 1, sqrt(2), sqrt(20), 1], abs=0.1)
     assert set(repeats[:, 3]) == {4, 5}
 
-    method = build(0)
+    method, rng = build(0), np.random.default_rng(0)
     rare, common = ({"relations": torch.tensor(long_tailed_images()[i].relations)} for i in (-1, 0))
     assert method.image_repeats(np.array([1, 3])) == method.repeats[3]
-    dropped = sum(method(rare)["relations"][:, 2] == IGNORED for _ in range(2000)) / 2000
+    dropped = sum(method(rare, rng)["relations"][:, 2] == IGNORED for _ in range(2000)) / 2000
     assert dropped.tolist() == pytest.approx([0.9 * (1 - 1 / method.repeats[3]), 0], abs=0.03)
-    assert all(method(common)["relations"].tolist() == [[0, 1, 1]] for _ in range(50))
+    assert all(method(common, rng)["relations"].tolist() == [[0, 1, 1]] for _ in range(50))
     released = build(0, as_background=True)
-    assert {tuple(released(rare)["relations"][:, 2].tolist()) for _ in range(99)} == {(3,), (1, 3)}
+    assert {tuple(released(rare, rng)["relations"][:, 2].tolist()) for _ in range(99)} == {
+        (3,),
+        (1, 3),
+    }
 
 
 @given(st.integers(1, 12), st.integers(0, 99))

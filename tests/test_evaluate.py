@@ -4,8 +4,14 @@ import json
 
 import pytest
 from helpers import SHARED, annotation_file, needs_shared, read_json, write_json
+from hypothesis import given
+from hypothesis import strategies as st
 
+from sgg_d2 import InputError, SceneGraph
 from sgg_d2.cli import main
+from sgg_d2.data.datasets import register_images
+from sgg_d2.evaluation import SceneGraphEvaluator, evaluate_files
+from sgg_d2.formats.annotations import read_annotations
 
 
 @needs_shared
@@ -110,6 +116,10 @@ def test_an_image_without_a_graph_scores_zero_and_is_named(evaluate, capsys, sec
         ([record(), record()], "appears twice"),
         ([record(image_id=5)], "same split"),
         ([record(objects=record()["objects"][:2])], "needs the 3 annotated"),
+        ([record(format_version=2)], "Upgrade sgg_d2"),
+        ([record(format_version=2, objects="of a new kind")], "Upgrade sgg_d2"),
+        ([record(width=640, height=480)], "an image of 640x480"),
+        ([record(objects=[record()["objects"][0]] * 3)], "not the annotated ones"),
         ([annotation_file()], "not a prediction record"),
     ],
 )
@@ -122,3 +132,69 @@ def test_bad_predictions_are_refused_with_the_cause(evaluate, capsys, records, c
 def test_an_earlier_result_is_kept(evaluate):
     _, first = evaluate(record((0, 1, "riding", 0.9)))
     assert evaluate(record()) == (2, first)
+
+
+def test_names_match_however_their_accents_are_encoded(evaluate):
+    annotations = annotation_file()
+    annotations["images"][0]["file_name"] = "caf\u00e9\\a.jpg"
+    annotations["rel_categories"][0]["name"] = "mont\u00e9"
+    graph = record((0, 1, "monte\u0301", 0.9), image_id=None, file_name="cafe\u0301/a.jpg")
+    assert evaluate(graph, annotations=annotations)[1]["R@20"] == 50
+
+
+def test_a_result_names_its_protocol_and_says_when_zero_shot_does_not_apply(
+    evaluate, tmp_path, capsys
+):
+    seen = annotation_file()
+    _, report = evaluate(record(), more=[f"--train={write_json(tmp_path / 'train.json', seen)}"])
+    keys = {"task", "graph_constraint", "averaging", "iou", "relation_nms", "split", "images"}
+    assert keys <= {key for key, value in report["protocol"].items() if value}
+    assert report["zR@20"] is None and "not applicable" in capsys.readouterr().out
+
+    seen["rel_annotations"].pop()
+    (tmp_path / "out.json").unlink()
+    flag = f"--train={write_json(tmp_path / 'train.json', seen)}"
+    _, report = evaluate(record((0, 2, "wearing", 0.9)), more=[flag])
+    assert (report["zR@20"], report["protocol"]["zero_shot"]["unseen_relations"]) == (100, 1)
+
+
+@given(st.randoms(use_true_random=True))
+def test_any_list_of_rows_scores_as_the_obvious_way_does(tmp_path_factory, rng):
+    """Rows come unranked and pairs repeat. Both evaluators must rank, and keep each pair's best."""
+    annotations, names = annotation_file(), ["riding", "wearing"]
+    objects = record()["objects"] + [{"box": [50, 0, 60, 9], "label": "hat"}] * 4
+    rows = [(*rng.sample(range(7), 2), rng.choice(names), rng.random()) for _ in range(90)]
+    best = {(s, o): (score, (s, o, p)) for s, o, p, score in sorted(rows, key=lambda row: row[3])}
+    top = [row for _, row in sorted(best.values(), reverse=True)[:20]]
+    expected = 50 * (((0, 1, "riding") in top) + ((0, 2, "wearing") in top))
+
+    folder, graph = tmp_path_factory.getbasetemp(), record(*rows, objects=objects)
+    files = write_json(folder / "truth.json", annotations), write_json(folder / "g.jsonl", graph)
+    assert evaluate_files(*files, "sgdet")["R@20"] == expected
+    assert in_detectron2(files[0], graph)["R@20"] == expected
+
+
+def in_detectron2(annotations, graph, change=lambda graph: None):
+    truth = read_annotations(annotations)
+    register_images("distrusted", truth.images, truth.vocabulary)
+    names = {"predicates": truth.vocabulary.predicates, "width": 64, "height": 48}
+    change(graph := SceneGraph.from_dict(graph | names))
+    evaluator = SceneGraphEvaluator("distrusted", "sgdet")
+    evaluator.process([{"image_id": 1}], [{"scene_graph": graph}])
+    return evaluator.evaluate()["scene_graph"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda graph: graph.scores.fill_(float("nan")), "NaN"),
+        (lambda graph: graph.predicate_scores.fill_(float("inf")), "NaN"),
+        (lambda graph: graph.pairs.fill_(-1), "outside its 3 objects"),
+        (lambda graph: graph.predicates.fill_(3), "outside"),
+        (lambda graph: graph.instances.pred_classes.fill_(3), "a class is outside"),
+    ],
+)
+def test_detectron2s_evaluator_refuses_a_faulty_graph(tmp_path, change, cause):
+    truth = write_json(tmp_path / "truth.json", annotation_file())
+    with pytest.raises(InputError, match=cause):
+        in_detectron2(truth, record((0, 1, "riding", 0.9)), change)

@@ -264,7 +264,7 @@ def test_iv_and_iivr_are_their_formulas():
 def test_training_gathers_a_predicates_pairs(train, detector, data, tmp_path):
     penet = [f"{RELATION}EMBEDDING.NAME", "penet", f"{RELATION}CLASSIFIER.NAME", "prototypes"]
     results = []
-    for steps in ("1", "60"):
+    for steps in ("1", "150"):
         run, output = tmp_path / steps, tmp_path / f"{steps}.json"
         assert train(run, "--task=predcls", *detector, *penet, "SOLVER.MAX_ITER", steps) == 0
         flags = [

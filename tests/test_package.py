@@ -13,9 +13,10 @@ from sgg_d2.cli import main
 
 # A module imports only from its own package and from earlier rows.
 LAYERS = [
+    ["limits", "stopping"],
     ["errors", "labels"],
-    ["precision", "kernels", "highlights"],
-    ["statistics", "outputs", "formats"],
+    ["precision", "kernels", "highlights", "outputs"],
+    ["statistics", "formats"],
     ["structures", "text"],
     ["config", "catalog", "cacao"],
     ["registry"],
@@ -24,7 +25,7 @@ LAYERS = [
     ["engine"],
     ["demo", "experiments", "benchmark", "report", "export", "jobs"],
     ["cli"],
-    ["__init__"],
+    ["__init__", "__main__"],
 ]
 
 

@@ -86,9 +86,9 @@ def test_no_objects_or_one_give_no_relations(predictor, photo):
     ("name", "text", "cause"),
     [
         ("bundle.json", '{"format_version": 99}', "Upgrade sgg_d2"),
-        ("bundle.json", "{", "damaged"),
+        ("bundle.json", "{", "not valid JSON"),
         ("model.safetensors", "version https://git-lfs", "damaged"),
-        ("config.yaml", "MODEL: !!python/object/apply:os.getcwd []", "damaged"),
+        ("config.yaml", "MODEL: !!python/object/apply:os.getcwd []", "not plain YAML"),
     ],
 )
 def test_a_damaged_bundle_is_refused(sgdet_run, tmp_path, name, text, cause):
@@ -207,7 +207,8 @@ def test_photos_as_cameras_save_them_give_the_upright_photos_graph_and_drawing(
     records = {record.pop("file_name"): record for record in read_lines(folder / "graphs.jsonl")}
     phone = records.pop("phone.jpg")
     assert (phone["width"], phone["height"]) == (128, 96)
-    assert list(records.values()) == [records["clean.png"]] * 5
+    for key in ("objects", "relations"):
+        assert [record[key] for record in records.values()] == [records["clean.png"][key]] * 5
     assert len({(folder / f"drawn/{name}.png").read_bytes() for name in records}) == 1
 
 

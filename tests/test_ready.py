@@ -1,5 +1,7 @@
 """The ready model, detectors from Hugging Face, and objects and names that users bring."""
 
+from unittest.mock import ANY
+
 import numpy as np
 import pytest
 import torch
@@ -110,7 +112,7 @@ def test_instances_arrays_and_coco_results_give_one_graph(predictor, photo, tmp_
     command = ["predict", str(photo.parent), *flags, f"--output={tmp_path / 'graphs.jsonl'}"]
     assert main(command) == 2
     assert main([*command, f"--coco={index}"]) == 0
-    assert read_lines(tmp_path / "graphs.jsonl") == [{"image_id": 5} | expected]
+    assert read_lines(tmp_path / "graphs.jsonl") == [{"image_id": 5, "made_from": ANY} | expected]
 
 
 def test_instances_of_a_resized_photo_or_without_names_are_refused(predictor, photo):

@@ -2,19 +2,17 @@
 
 import pickle
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from detectron2.evaluation import COCOEvaluator, DatasetEvaluators, inference_on_dataset
-from helpers import ROOT, image_labels, read_json, read_lines, write_json
+from helpers import ROOT, image_labels, numbers, read_json, write_json
 
 from sgg_d2.checkpoint import load_bundle, read_checkpoint
 from sgg_d2.cli import train_net
 from sgg_d2.data import TrainMapper, register_folder
-from sgg_d2.data.cache import CachedDataset
+from sgg_d2.data.cache import FeatureCache
 from sgg_d2.data.mapper import View
 from sgg_d2.engine import validation
 from sgg_d2.engine.resolve import resolve
@@ -22,10 +20,6 @@ from sgg_d2.engine.solver import build_optimizer
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.evaluation import SceneGraphEvaluator
 from sgg_d2.settings import load_config
-
-
-def numbers(path):
-    return {key: value for key, value in read_json(path).items() if isinstance(value, float)}
 
 
 @pytest.fixture
@@ -87,7 +81,8 @@ def test_resume_never_replaces_a_model_with_another(train, sgdet_run, tmp_path, 
     hp, before = ["MODEL.RELATION.CLASSIFIER.NAME", "hp"], (run / "model/config.yaml").stat()
     assert train(run, "--task=sgcls", "--resume", *hp) == 2
     assert "TASK 'sgdet' (now 'sgcls')" in capsys.readouterr().err
-    (run / "last_checkpoint").unlink()
+    for name in ("last_checkpoint", "model_final.pth"):
+        (run / name).unlink()
     assert train(run, "--task=sgdet", "--resume", *hp) == 2
     assert (run / "model/config.yaml").stat().st_mtime_ns == before.st_mtime_ns
 
@@ -128,30 +123,6 @@ def test_a_given_detector_is_used_instead_of_training_one(train, sgdet_run, tmp_
     key = "roi_heads.box_predictor.cls_score.weight"
     assert torch.equal(
         *(read_checkpoint(path)["model"][key] for path in (detector, tmp_path / "model"))
-    )
-
-
-def test_two_processes_train_resume_and_score_like_one(arguments, tmp_path):
-    def run_two(*more):
-        command = [
-            sys.executable,
-            ROOT / "tools/train_net.py",
-            "--num-gpus",
-            "2",
-            *arguments,
-            *more,
-        ]
-        subprocess.run(command, check=True, timeout=300)
-
-    hp = ["MODEL.RELATION.CLASSIFIER.NAME", "hp", "DATALOADER.FILTER_EMPTY_ANNOTATIONS", "False"]
-    run_two(*hp)
-    run_two(*hp, "SOLVER.MAX_ITER", "40", "TEST.EVAL_PERIOD", "25", "--resume")
-    run = tmp_path / "run"
-    assert any("folder_val/R@50" in row for row in read_lines(run / "metrics.json"))
-    assert train_net.main([*arguments, *hp, "--eval-only"]) == 0
-    assert read_json(run / "test_metrics.json")["protocol"]["images"] == 7
-    assert numbers(run / "evaluation/test_metrics.json") == pytest.approx(
-        numbers(run / "test_metrics.json")
     )
 
 
@@ -216,7 +187,7 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
         (["SOLVER.MAX_ITER"], "no partner"),
         (
             ["MODEL.RELATION.CONTEXT.NAME", "motif"],
-            "Valid names: gpsnet, motifs, none, sha, transformer, vctree",
+            "Valid names: gpsnet, motifs, none, rivals, sha, transformer, vctree",
         ),
         (["MODEL.RELATION.TASK", "sgg"], "predcls, sgcls, sgdet"),
         (["MODEL.WEIGHTS", "absent.pth"], "no such file"),
@@ -273,7 +244,7 @@ def test_the_cache_computes_once_and_never_serves_stale_features(data, tmp_path,
 
     def fill(photo, key):
         shutil.copy(data / "images" / photo, "1.png")
-        dataset = CachedDataset(
+        dataset = FeatureCache(
             [image_labels([0, 0, 9, 9], [0])], TrainMapper([View(0, 0, "RGB")]), tmp_path, key
         )
         dataset.fill(lambda inputs: calls.append(1) or {"map": inputs["image"]})

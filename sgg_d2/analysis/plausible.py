@@ -1,6 +1,5 @@
 """A file of relations that the annotations lack, but that a person accepts."""
 
-import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.evaluation.files import GroundTruth
+from sgg_d2.formats.documents import read_json
 from sgg_d2.formats.schema import Id
 
 EXAMPLE = '[{"image": 7, "subject": 0, "object": 2, "predicate": "next to"}]'
@@ -23,9 +23,10 @@ class _Entry(Struct):
 
 def read_plausible(path: Path, truth: GroundTruth) -> dict[Id, list[tuple[int, int, int]]]:
     """Return, by image id, rows of subject index, object index and predicate."""
+    content = read_json(path)
     try:
-        entries = msgspec.convert(json.loads(path.read_bytes()), list[_Entry], strict=False)
-    except (ValueError, RecursionError) as error:
+        entries = msgspec.convert(content, list[_Entry], strict=False)
+    except ValueError as error:
         raise InputError(
             f"{path}: not a JSON list of relations ({error}). Write it like {EXAMPLE}."
         ) from None

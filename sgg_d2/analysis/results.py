@@ -1,6 +1,5 @@
 """Read the result files behind charts and reports. Each may be given as its folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -9,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from sgg_d2.errors import InputError
-from sgg_d2.formats.annotations import read_annotations
-from sgg_d2.formats.folder import benchmark_at
+from sgg_d2.formats.documents import read_json
+from sgg_d2.formats.folder import is_dataset, read_split
 from sgg_d2.formats.schema import Coordinate, Score
 from sgg_d2.labels import TASKS
 from sgg_d2.statistics import TrainingStatistics
@@ -116,9 +115,10 @@ def _read(path: Path, name: str, kind: type[S]) -> S:
         if not (path / name).is_file():
             raise InputError(f"{path}: there is no {name} here. {REMEDIES[name]}")
         path /= name
+    content = read_json(path)
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), kind)
-    except (ValueError, RecursionError) as error:
+        return msgspec.convert(content, kind)
+    except ValueError as error:
         raise InputError(f"{path}: not a usable {name} ({error}). {REMEDIES[name]}") from None
 
 
@@ -148,10 +148,8 @@ def read_tuning(path: Path) -> Tuning:
 
 def read_histogram(path: Path, of: str = "predicates") -> Histogram:
     """Count a dataset folder's training split, or take the counts that a result records."""
-    if benchmark := benchmark_at(path):
-        split = benchmark.read(path)["train"]
-    elif (path / "train.json").is_file():
-        split = read_annotations(path / "train.json", need_relations=of == "predicates")
+    if is_dataset(path):
+        split, _ = read_split(path, "train", need_relations=of == "predicates")
     elif path.is_dir() and not (path / METRICS).is_file():
         raise InputError(
             f"{path}: there is neither a train.json nor a {METRICS} here. Pass a dataset folder, "

@@ -20,13 +20,13 @@ from sgg_d2.cacao.triplets import (
     Triplet,
     annotated_triplets,
     read_caption_triplets,
-    read_training_split,
     split_triplets,
 )
 from sgg_d2.cacao.tuning import STAGES, predict, train_stage
 from sgg_d2.errors import InputError
 from sgg_d2.formats.annotations import Annotations
 from sgg_d2.formats.extra_relations import ExtraRelation, write_extra_relations
+from sgg_d2.formats.folder import read_split
 from sgg_d2.labels import ImageLabels
 from sgg_d2.precision import use_bf16
 from sgg_d2.statistics import TrainingStatistics
@@ -49,7 +49,7 @@ class Options:
 
 def generate(data: Path, captions: Path | None, output: Path, options: Options) -> None:
     """Write extra relations for a dataset folder's training split, and print how that went."""
-    annotations, root = read_training_split(data)
+    annotations, root = read_split(data, "train")
     queries: dict[Query, int] = {}
     query_of = [queries.setdefault(q, len(queries)) for *_, q in _candidates(annotations, root)]
     if not queries:

@@ -9,9 +9,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from sgg_d2.errors import InputError
-from sgg_d2.formats.annotations import Annotations, read_annotations
+from sgg_d2.formats.annotations import Annotations
 from sgg_d2.formats.extra_relations import read_rows
-from sgg_d2.formats.folder import benchmark_at
 
 _Text = Annotated[str, Meta(pattern=r"\S")]
 
@@ -34,15 +33,6 @@ class Query(NamedTuple):
 class Triplet(NamedTuple):
     query: Query
     predicate: str
-
-
-def read_training_split(root: Path) -> tuple[Annotations, Path]:
-    """Return a dataset folder's training annotations, and the folder of their photos."""
-    if benchmark := benchmark_at(root):
-        return benchmark.read(root)["train"], root
-    if not (root / "train.json").is_file():
-        raise InputError(f"{root}: there is no train.json here. Pass a dataset folder as --data.")
-    return read_annotations(root / "train.json"), root / "images"
 
 
 def annotated_triplets(annotations: Annotations, image_root: Path) -> list[Triplet]:

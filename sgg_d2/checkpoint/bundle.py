@@ -12,12 +12,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from sgg_d2.checkpoint.weights import FORMAT_VERSION, check_version, migrated, model_with_weights
-from sgg_d2.errors import InputError
+from sgg_d2.checkpoint.weights import FORMAT_VERSION, migrated, model_with_weights
+from sgg_d2.errors import InputError, check_version
+from sgg_d2.formats.documents import read_json, read_yaml
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.heads import HierarchicalPrompts
-from sgg_d2.settings import default_config, merge_settings
+from sgg_d2.outputs import replacing
+from sgg_d2.settings import default_config, merge_from
 from sgg_d2.text.language import load_saved_encoder
 
 MANIFEST, CONFIG, WEIGHTS = "bundle.json", "config.yaml", "model.safetensors"
@@ -44,22 +46,15 @@ def text_readers(model: nn.Module) -> list[HierarchicalPrompts]:
 def save_bundle(folder: Path, model: nn.Module, cfg: CfgNode, vocabulary: Vocabulary) -> None:
     """Write a bundle, which takes the place of an earlier one only once it is whole."""
     manifest = {"format_version": FORMAT_VERSION, **vocabulary.to_dict()}
-
-    partial, earlier = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "earlier"))
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
-    save_file(tensors, partial / WEIGHTS)
-    for reader in text_readers(model):
-        reader.prompts.encoder.save(partial / TEXT_ENCODER)
-    (partial / CONFIG).write_text(yaml.safe_dump(model_settings(cfg)), encoding="utf-8")
-    shutil.copymode(partial / CONFIG, partial / WEIGHTS)  # safetensors ignores the umask
-    (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-    if folder.exists():
-        shutil.rmtree(earlier, ignore_errors=True)
-        folder.rename(earlier)
-    partial.rename(folder)
-    shutil.rmtree(earlier, ignore_errors=True)
+    with replacing(folder, SafetensorError) as partial:
+        partial.mkdir()
+        save_file(tensors, partial / WEIGHTS)
+        for reader in text_readers(model):
+            reader.prompts.encoder.save(partial / TEXT_ENCODER)
+        (partial / CONFIG).write_text(yaml.safe_dump(model_settings(cfg)), encoding="utf-8")
+        shutil.copymode(partial / CONFIG, partial / WEIGHTS)  # safetensors ignores the umask
+        (partial / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
 def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
@@ -69,18 +64,17 @@ def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
                 f"{folder}: not a model bundle, since it has no {name}. "
                 "A finished run keeps its bundle in RUN/model."
             )
-    cfg, path = default_config(), folder / MANIFEST
+    cfg, manifest = default_config(), read_json(folder / MANIFEST)
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    check_version(version, FORMAT_VERSION, folder / MANIFEST)
+    merge_from(cfg, read_yaml(folder / CONFIG), folder / CONFIG)
     try:
-        manifest = msgspec.convert(json.loads(path.read_bytes()), dict)
-        check_version(manifest.get("format_version"), path)
-        vocabulary = msgspec.convert(manifest, Vocabulary)
-        merge_settings(cfg, yaml.safe_load((path := folder / CONFIG).read_bytes()))
+        path = folder / MANIFEST
+        vocabulary = Vocabulary.of(**msgspec.convert(manifest, Vocabulary).to_dict())
         state = load_file(path := folder / WEIGHTS, backend="pread")  # a mapped file stays resident
-        state = migrated(state, manifest["format_version"])
-    except (ValueError, yaml.YAMLError, SafetensorError) as error:
-        if str(path) in str(error):
-            raise
+    except (ValueError, SafetensorError) as error:
         raise InputError(f"{path}: damaged ({error}). Copy the bundle again.") from None
+    state = migrated(state, manifest["format_version"])
     sizes = cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.MODEL.RELATION.NUM_PREDICATES + 1
     if sizes != (len(vocabulary.objects), len(vocabulary.predicates)):
         raise InputError(
@@ -94,7 +88,7 @@ def load_bundle(
 ) -> tuple[SceneGraphRCNN, CfgNode, Vocabulary]:
     """Return the model in eval mode, on CUDA if there is one, with its config and names."""
     state, cfg, vocabulary = read_bundle(folder)
-    cfg.MODEL.DEVICE = device or cfg.MODEL.DEVICE
+    cfg.MODEL.DEVICE = device or default_config().MODEL.DEVICE
     model = model_with_weights(cfg, state, folder)
     for reader in text_readers(model):
         reader.read_with(load_saved_encoder(folder / TEXT_ENCODER, cfg.MODEL.DEVICE), vocabulary)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
@@ -12,15 +13,17 @@ from torch import nn
 from sgg_d2.checkpoint.bundle import model_settings, read_bundle
 from sgg_d2.checkpoint.weights import (
     FORMAT_VERSION,
-    check_version,
     has_relation_head,
     load_detector,
     load_weights,
     migrated,
 )
 from sgg_d2.checkpoint.zoo import read_zoo_file
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, check_version
 from sgg_d2.labels import Vocabulary
+from sgg_d2.outputs import replacing, write_text
+
+POINTER = "last_checkpoint"
 
 
 class _Ignored:
@@ -40,6 +43,18 @@ _IGNORED = (
     "numpy.core.multiarray.scalar",
     "numpy._core.multiarray.scalar",
 )
+
+
+class _Description(msgspec.Struct):
+    vocabulary: Vocabulary
+    settings: dict[str, dict[str, Any]] = {}
+
+
+def last_checkpoint(run: Path) -> Path | None:
+    if (run / POINTER).is_file():
+        return run / (run / POINTER).read_text("utf-8", "replace").strip()
+    # A kill can fall between a run's first checkpoint and its pointer.
+    return max(run.glob("model_*.pth"), key=lambda path: path.stat().st_mtime, default=None)
 
 
 def read_checkpoint(source: Path | str) -> dict[str, Any]:
@@ -69,6 +84,7 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
         content = content if "model" in content else {"model": content}
         if not all(map(torch.is_tensor, content["model"].values())):
             raise TypeError("not tensors")
+        msgspec.convert(list(content["model"]), list[str])
     except Exception:  # a damaged pickle can raise anything
         with path.open("rb") as file:
             raise InputError(
@@ -76,7 +92,12 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
                 f"{path.stat().st_size} bytes and starts with {file.read(40)!r}. "
                 "Download or copy it again."
             ) from None
-    check_version(version := content.get("format_version", FORMAT_VERSION), path)
+    check_version(version := content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    try:
+        if "vocabulary" in content or "settings" in content:
+            msgspec.convert(content, _Description)
+    except ValueError as error:
+        raise InputError(f"{path}: damaged ({error}). Copy it again.") from None
     return content | {"model": migrated(content["model"], version)}
 
 
@@ -92,7 +113,24 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
         }
 
     def save(self, name: str, **kwargs: Any) -> None:
-        super().save(name, **self.description, **kwargs)
+        """Write the file whole, and only then point to it."""
+        if not self.save_to_disk:
+            return
+        if not all(x.isfinite().all() for x in self.model.parameters() if x.requires_grad):
+            raise FloatingPointError("The weights are no longer finite.")
+        parts = {"model": self.model} | self.checkpointables
+        content = {key: part.state_dict() for key, part in parts.items()} | self.description
+        path = Path(self.save_dir, f"{name}.pth")
+        self.logger.info("Saving checkpoint to %s", path)
+        with replacing(path, RuntimeError) as partial, partial.open("wb") as file:
+            torch.save(content | kwargs, file)
+        write_text(path.with_name(POINTER), path.name)
+
+    def has_checkpoint(self) -> bool:
+        return bool(self.get_checkpoint_file())
+
+    def get_checkpoint_file(self) -> str:
+        return str(last_checkpoint(Path(self.save_dir)) or "")
 
     def load(self, path: str, checkpointables: list[str] | None = None) -> dict[str, Any]:
         """Load a whole model, or a detector to train a relation head on."""
@@ -102,5 +140,11 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
         state = content.pop("model")
         (load_weights if has_relation_head(state) else load_detector)(self.model, state, Path(path))
         for key in self.checkpointables if checkpointables is None else checkpointables:
-            self.checkpointables[key].load_state_dict(content.pop(key))
+            try:
+                self.checkpointables[key].load_state_dict(content.pop(key))
+            except (LookupError, TypeError) as error:
+                raise InputError(
+                    f"{path} lacks the state to resume from ({error!r}). To start from its "
+                    "weights, name it as MODEL.WEIGHTS of a run in another folder."
+                ) from None
         return content

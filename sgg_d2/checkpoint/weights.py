@@ -1,5 +1,6 @@
 """Put saved tensors into a model: all that it needs, or an error."""
 
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,6 @@ _BOX_HEAD = "roi_heads.box_head."
 _BOX_HEAD_COPIES = (f"{RELATION_HEAD}regions.head.", f"{RELATION_HEAD}regions.union.head.")
 # A detector's parts that a task may have no use for.
 _OPTIONAL = ("neck.", "proposal_generator.", "pixel_", "roi_heads.box_", "roi_heads.mask_")
-
-
-def check_version(version: object, path: Path) -> None:
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: its format version is {version!r}, and this sgg_d2 reads up to "
-            f"{FORMAT_VERSION}. Upgrade sgg_d2."
-        )
 
 
 def migrated(state: dict[str, Tensor], version: int) -> dict[str, Tensor]:
@@ -99,7 +92,14 @@ def unfilled_model(cfg: CfgNode) -> Any:
 
 def model_with_weights(cfg: CfgNode, state: dict[str, Tensor], path: Path) -> Any:
     """Build the model in eval mode around the tensors, which leave `state`."""
-    model = unfilled_model(cfg)
+    try:
+        model = unfilled_model(cfg)
+    except InputError:
+        raise
+    except Exception as error:  # each layer has its own way to refuse a size or a name
+        raise InputError(
+            f"no model can be built for {path} from its config ({error!r})."
+        ) from error
     load_weights(model, state, path, adopt=True)
     return model.to(cfg.MODEL.DEVICE).eval()
 
@@ -121,3 +121,10 @@ def load_detector(model: nn.Module, state: dict[str, Tensor], path: Path) -> Non
             if k not in state and (not k.startswith(_TRUNK) or "running_" in k)
         }
     load_weights(model, state | fresh, path)
+
+
+def fingerprint(model: nn.Module) -> int:
+    """Tell models apart by the start of every tensor, since hashing gigabytes takes seconds."""
+    state = model.state_dict()
+    starts = (torch.atleast_1d(state[key])[:1].flatten()[:4096] for key in sorted(state))
+    return zlib.crc32(torch.cat([x.cpu().float() for x in starts]).numpy().tobytes())

@@ -16,6 +16,26 @@ def add_plugins(parser: ArgumentParser) -> None:
     )
 
 
+def add_processes(parser: ArgumentParser) -> None:
+    """Add what :func:`launch_options` reads. Under torchrun, none of it is needed."""
+    add = parser.add_argument_group("processes").add_argument
+    add(
+        "--num-gpus",
+        type=_processes,
+        default=1,
+        help="on each machine; without GPUs, CPU processes",
+    )
+    add("--num-machines", type=positive, default=1)
+    add("--machine-rank", type=int, default=0)
+    add("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
+    add_plugins(parser)
+
+
+def launch_options(args: Namespace) -> dict[str, Any]:
+    keys = ("num_gpus", "num_machines", "machine_rank", "dist_url", "plugin")
+    return {key: getattr(args, key) for key in keys}
+
+
 def add_model(parser: ArgumentParser) -> None:
     """Add the choice of a model for prediction, which :func:`model_options` reads."""
     add = parser.add_argument_group("model").add_argument
@@ -63,3 +83,7 @@ def positive(text: str) -> int:
     if not (text.isdecimal() and int(text) > 0):
         raise ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
+
+
+def _processes(text: str) -> int:
+    return 1 if text == "0" else positive(text)  # as detectron2's users ask for a CPU

@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from pathlib import Path
 
 from sgg_d2.analysis.comparison import Comparison, compare
@@ -10,10 +9,11 @@ from sgg_d2.analysis.plausible import read_plausible
 from sgg_d2.cli.arguments import positive
 from sgg_d2.errors import InputError, abridged, require_detectron2
 from sgg_d2.evaluation.files import GroundTruth
+from sgg_d2.formats.images import write_png
 from sgg_d2.formats.schema import Id
 from sgg_d2.formats.sources import Source
 from sgg_d2.labels import TASKS
-from sgg_d2.outputs import refuse_existing
+from sgg_d2.outputs import refuse_existing, refuse_shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,10 +51,9 @@ def run(args: Namespace) -> int:
         except InputError as error:
             tqdm.write(str(error), file=sys.stderr)
             continue
-        path = sources[image_id].drawing(args.output)
-        path.parent.mkdir(parents=True, exist_ok=True)
         diagram = diagram_of(comparison, truth.vocabulary, args.max_relations)
-        SceneGraphVisualizer(rgb).draw_diagram(diagram).save(path)
+        picture = SceneGraphVisualizer(rgb).draw_diagram(diagram).get_image()
+        write_png(sources[image_id].drawing(args.output), picture)
         drawn += 1
     if missing := [source.file_name for key, source in sources.items() if key not in comparisons]:
         print(f"{len(missing)} image(s) have no graph: {abridged(missing)}", file=sys.stderr)
@@ -68,12 +67,8 @@ def _sources(args: Namespace, truth: GroundTruth) -> dict[Id, Source]:
         i.image_id: Source(args.photos / i.file_name, i.file_name, i.image_id, (i.width, i.height))
         for i in images
     }
-    drawings = Counter(source.drawing(args.output) for source in sources.values())
-    if shared := [path for path, count in drawings.items() if count > 1]:
-        raise InputError(
-            f"{args.annotations}: several images would be drawn as {shared[0]}. Give them "
-            "different file names, or choose one by its id with --images."
-        )
+    drawings = [source.drawing(args.output) for source in sources.values()]
+    refuse_shared(drawings, "Give them different file names, or choose one with --images.")
     if not args.overwrite:
         refuse_existing(drawings, "Choose another --output, or pass --overwrite.")
     return sources

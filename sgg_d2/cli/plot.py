@@ -6,7 +6,7 @@ from pathlib import Path
 from sgg_d2.analysis.naming import labels_for
 from sgg_d2.cli.arguments import positive
 from sgg_d2.errors import InputError
-from sgg_d2.outputs import refuse_existing
+from sgg_d2.outputs import refuse_existing, replacing
 
 KINDS = {
     "recall": "R@100 per predicate",
@@ -44,6 +44,6 @@ def run(args: Namespace) -> None:
     options = {flag: value for flag in ("top", "of") if (value := getattr(args, flag))}
     inputs = list(zip(labels, args.inputs, strict=True))
     figure = getattr(charts, f"{args.kind}_chart")(inputs, **options)
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.output)
+    with replacing(args.output) as partial:
+        figure.savefig(partial)
     print(f"Wrote {args.output}.")

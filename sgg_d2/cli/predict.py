@@ -2,16 +2,17 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli.arguments import (
     add_model,
-    add_plugins,
     add_precision,
+    add_processes,
     add_top_k,
+    launch_options,
     model_options,
     positive,
 )
@@ -20,17 +21,12 @@ from sgg_d2.formats import video
 from sgg_d2.formats.annotations import Annotations, read_annotations
 from sgg_d2.formats.coco_results import detected_sources
 from sgg_d2.formats.images import find_files
-from sgg_d2.formats.predictions import keep_finished, read_graph_records
 from sgg_d2.formats.sources import Source, annotated_sources, input_sources
 from sgg_d2.labels import TASKS
 from sgg_d2.outputs import refuse_existing
 
 if TYPE_CHECKING:
     from sgg_d2.engine.predictor import SceneGraphPredictor
-    from sgg_d2.jobs.results import Job
-    from sgg_d2.jobs.writers import Writer
-
-TAKEN = "Choose another name, or pass --resume or --overwrite."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--compile", action="store_true", help="use torch.compile on the backbone")
     add_top_k(parser)
     add_precision(parser)
-    add_plugins(parser)
+    add_processes(parser)
 
     add = parser.add_argument_group("outputs").add_argument
     add("--output", type=Path, metavar="FILE.jsonl", help="a record a photo; gzipped if named .gz")
@@ -60,7 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     existing("--overwrite", action="store_true", help="replace existing outputs")
 
 
-def run(args: Namespace) -> int:
+def run(args: Namespace) -> object:
     require_detectron2()
     _check_arguments(args)
     annotations = None
@@ -68,34 +64,23 @@ def run(args: Namespace) -> int:
         annotations = read_annotations(args.boxes, need_relations=False)
     found = None if args.boxes else _found_sources(args)
 
-    from tqdm import tqdm
+    from sgg_d2.engine.launch import launch
+    from sgg_d2.settings import default_config
 
-    from sgg_d2.jobs.results import Failure
+    job = partial(_predict, args, annotations, found)
+    return launch(job, default_config().MODEL.DEVICE, **launch_options(args))
+
+
+def _predict(args: Namespace, annotations: Annotations | None, found: list[Source] | None) -> int:
+    from sgg_d2.jobs.running import Outputs, run_job
 
     predictor = _predictor(args, annotations)
     task = _task(args, predictor)
     sources = _listed_sources(args, annotations, task) if found is None else found
     _check_sources(args, sources, predictor)
     predictor.check_task(task)
-    job = _job(args, sources, predictor)
-
-    graphs = failures = 0
-    has_frames = any(source.has_frames for source in sources)
-    total = None if has_frames else sum(not job.finished(source) for source in sources)
-    # A camera runs until it is stopped, which is then no fault.
-    endings = [KeyboardInterrupt] if sources and sources[0].camera is not None else []
-    with suppress(*endings), ExitStack() as stack:
-        writers = _writers(args, job, stack)
-        for result in tqdm(job.run(sources), "Predicting", total, unit="graph", disable=None):
-            for write in writers:
-                write(result)
-            if isinstance(result, Failure):
-                tqdm.write(result.message, file=sys.stderr)
-                failures += 1
-            else:
-                graphs += result.is_new
-    if args.output:
-        print(f"Wrote {graphs} graph(s) to {args.output}; {failures} input(s) failed.")
+    outputs = Outputs(**{field.name: getattr(args, field.name) for field in fields(Outputs)})
+    failures = run_job(predictor, sources, outputs, batch_size=args.batch_size, every=args.every)
     return 1 if failures else 0
 
 
@@ -111,7 +96,12 @@ def _check_arguments(args: Namespace) -> None:
     if args.csv and args.output and args.csv.resolve() == args.output.resolve():
         raise InputError(f"--csv and --output are both {args.csv}. Give each its own file.")
     if not (args.overwrite or (args.resume and args.output.exists())):
-        refuse_existing((path for path in (args.output, args.csv) if path), TAKEN)
+        remedy = "Choose another name, or pass --resume or --overwrite."
+        refuse_existing((path for path in (args.output, args.csv) if path), remedy)
+    written = {path.resolve() for path in (args.output, args.csv) if path}
+    for path in filter(None, (args.boxes, args.coco, *args.inputs)):
+        if path.resolve() in written:
+            raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
     if args.dot or args.svg:
         require("graphviz", "DOT and SVG output")
 
@@ -173,55 +163,3 @@ def _check_sources(
     predictor.names.class_indices(unknown)
     for module in ("av", "trackers") if any(source.has_frames for source in sources) else ():
         require(module, "video")
-    if not (args.resume or args.overwrite):
-        refuse_existing((path for source in sources for path in _files(args, source)), TAKEN)
-
-
-def _files(args: Namespace, source: Source) -> Iterator[Path]:
-    """Yield what is written of one source; of a video's numbered files, the first."""
-    if args.draw:
-        yield source.drawing(args.draw)
-    for kind in ("dot", "svg"):
-        if folder := getattr(args, kind):
-            yield source.output(folder, f".{kind}", 0 if source.has_frames else None)
-
-
-def _job(args: Namespace, sources: list[Source], predictor: "SceneGraphPredictor") -> "Job":
-    from sgg_d2.engine.streaming import default_batch_size
-    from sgg_d2.jobs.results import Job
-
-    earlier = args.output if args.resume and args.output.exists() else None
-    if earlier and sources and sources[0].camera is not None:
-        raise InputError("a camera can't be resumed. Choose another --output.")
-    finished = keep_finished(earlier) if earlier else {}
-    known = {(source.image_id, source.file_name) for source in sources}
-    for key, frames in finished.items():
-        if key not in known or (frames[-1] or 0) != (len(frames) - 1) * args.every:
-            raise InputError(
-                f"{args.output} has a graph for {key[1]}, which this job would not make. "
-                "Resume with the inputs, and the --every, that the job began with."
-            )
-    return Job(
-        predictor,
-        args.batch_size or default_batch_size(predictor.model.device),
-        args.every,
-        earlier,
-        finished=lambda source: len(finished.get((source.image_id, source.file_name), ())),
-        needs_replay=lambda source: not all(path.exists() for path in _files(args, source)),
-    )
-
-
-def _writers(args: Namespace, job: "Job", stack: ExitStack) -> list["Writer"]:
-    """The record comes last, since a resumed job takes it to mean that all else is written."""
-    from sgg_d2.jobs import writers
-
-    chosen = [
-        args.draw and writers.drawings(args.draw),
-        args.dot and writers.node_links(args.dot, "dot"),
-        args.svg and writers.node_links(args.svg, "svg"),
-        args.csv
-        and writers.table(args.csv, read_graph_records(job.earlier) if job.earlier else ()),
-        not args.quiet and writers.terminal(),
-        args.output and writers.lines(args.output, append=args.resume, scores=args.scores),
-    ]
-    return [stack.enter_context(writer) for writer in chosen if writer]

@@ -7,7 +7,7 @@ from pathlib import Path
 from sgg_d2.analysis.naming import labels_for
 from sgg_d2.cli.arguments import add_plugins, positive
 from sgg_d2.errors import InputError, require_detectron2
-from sgg_d2.outputs import refuse_existing
+from sgg_d2.outputs import refuse_existing, write_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def run(args: Namespace) -> int:
     main = [group for group in report.groups if group.is_main]
     texts = render_page(report), latex_tables(main), markdown_tables(main)
     for path, text in zip(outputs, texts, strict=True):
-        path.write_text(text, encoding="utf-8", errors="replace")  # a folder's name may not decode
+        write_text(path, text)
     for each in runs:
         for note in each.notes:
             print(f"{each.label}: {note}", file=sys.stderr)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
-from sgg_d2.cli.arguments import add_plugins
+from sgg_d2.cli.arguments import add_processes, launch_options
 from sgg_d2.errors import require_detectron2
 from sgg_d2.labels import TASKS
 
@@ -19,12 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--from", dest="start", metavar="BUNDLE|ready", help="fine-tune this, matching by name")
     add("--task", choices=TASKS, help="default: the config's; sgdet trains a detector first")
     add("--resume", action="store_true", help="continue the run in RUN")
-    add("--num-gpus", type=int, default=1, help="processes; with MODEL.DEVICE cpu, CPU processes")
-    add_plugins(parser)
+    add_processes(parser)
     add("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> object:
     require_detectron2()
     from sgg_d2.checkpoint.ready import find_bundle
     from sgg_d2.engine.fine_tune import Start
@@ -42,9 +41,4 @@ def run(args: Namespace) -> None:
         cfg.MODEL.WEIGHTS, cfg.SOLVER.FINE_TUNE = start, True
     cfg.DATASETS.FOLDER, cfg.OUTPUT_DIR = str(args.data), str(args.output)
     cfg.MODEL.RELATION.TASK = args.task or cfg.MODEL.RELATION.TASK
-    launch(
-        partial(train, cfg, resume=args.resume),
-        cfg.MODEL.DEVICE,
-        args.num_gpus,
-        plugins=args.plugin,
-    )
+    return launch(partial(train, cfg, resume=args.resume), cfg.MODEL.DEVICE, **launch_options(args))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from sgg_d2.cli.arguments import add_plugins
+from sgg_d2.cli.arguments import add_processes, launch_options
 from sgg_d2.errors import InputError, exit_status, require_detectron2
 
 
@@ -15,19 +15,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--config-file", required=True, metavar="FILE", help="a file or a name")
     parser.add_argument("--resume", action="store_true", help="continue the run in OUTPUT_DIR")
     parser.add_argument("--eval-only", action="store_true", help="score MODEL.WEIGHTS")
-    parser.add_argument("--num-gpus", type=int, default=1, help="processes on each machine")
-    parser.add_argument("--num-machines", type=int, default=1)
-    parser.add_argument("--machine-rank", type=int, default=0)
-    parser.add_argument("--dist-url", default="auto", help="tcp://HOST:PORT of machine 0")
-    add_plugins(parser)
+    add_processes(parser)
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
     return exit_status(partial(run, parser.parse_intermixed_args(argv)))
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> object:
     require_detectron2()
+    from sgg_d2.checkpoint import last_checkpoint
     from sgg_d2.engine.launch import launch
-    from sgg_d2.engine.run import evaluate, last_checkpoint, train
+    from sgg_d2.engine.run import evaluate, train
     from sgg_d2.settings import load_config
 
     cfg = load_config(args.config_file, args.opts)
@@ -39,5 +36,4 @@ def run(args: argparse.Namespace) -> None:
         if not (weights := (last or named) if prefer_last else (named or last)):
             raise InputError(f"{cfg.OUTPUT_DIR} has no checkpoint to evaluate. Set MODEL.WEIGHTS.")
         job = partial(evaluate, cfg, Path(weights), args.opts[::2])
-    machines = args.num_machines, args.machine_rank, args.dist_url
-    launch(job, cfg.MODEL.DEVICE, args.num_gpus, *machines, plugins=args.plugin)
+    return launch(job, cfg.MODEL.DEVICE, **launch_options(args))

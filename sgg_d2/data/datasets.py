@@ -29,7 +29,7 @@ def register_folder(
     for split, annotations in folder.splits.items():
         images = annotations.reindexed(vocabulary).images
         metadata = _metadata(name, split, annotations)
-        register_images(names[split], images, vocabulary, folder.image_root, **metadata)
+        register_images(names[split], images, vocabulary, folder.image_roots[split], **metadata)
     return names
 
 
@@ -72,7 +72,7 @@ def _load_benchmark(name: str, split: str) -> list[dict[str, Any]]:
     folder = _read_benchmark(name, root.expanduser())
     for each, annotations in folder.splits.items():
         _describe(f"{name}_{each}", folder.vocabulary, **_metadata(name, each, annotations))
-    return _records(folder.splits[split].images, folder.image_root)
+    return _records(folder.splits[split].images, folder.image_roots[split])
 
 
 def register_benchmarks() -> None:

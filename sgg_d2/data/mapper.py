@@ -1,6 +1,5 @@
 """Turn photos and their labels into the dicts that the model reads."""
 
-import random
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -118,9 +117,6 @@ class TrainMapper:
         flips = [False, True] if options.RANDOM_FLIP == "horizontal" else [False]
         view = View.for_test(cfg)._replace(max_size=options.MAX_SIZE_TRAIN)
         return cls([view._replace(min_size=size, flip=flip) for size in sizes for flip in flips])
-
-    def __call__(self, image: ImageLabels) -> dict[str, Any]:
-        return self.load(image, random.choice(self.views))
 
     def load(self, image: ImageLabels, view: View) -> dict[str, Any]:
         return self.annotate(image, view) | {"image": view.read(image)}

@@ -47,12 +47,12 @@ class BilevelResampling:
     def image_repeats(self, predicates: np.ndarray) -> float:
         return float(self.repeats[predicates[predicates > 0]].max(initial=1))
 
-    def __call__(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, inputs: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
         """Drop some of a training input's relations, anew each time."""
         relations = inputs["relations"].clone()
         predicates = relations[:, 2].numpy()
         chances = self.drop_rate * (1 - self.repeats[predicates] / self.image_repeats(predicates))
-        dropped = torch.rand(len(relations)) < torch.from_numpy(chances)
+        dropped = torch.from_numpy(rng.random(len(relations)) < chances)
         relations[dropped, 2] = IGNORED
         return inputs | {"relations": relations[~dropped] if self.as_background else relations}
 

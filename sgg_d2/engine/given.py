@@ -14,6 +14,8 @@ from PIL import Image
 
 from sgg_d2.errors import InputError
 from sgg_d2.formats.images import read_image, to_rgb
+from sgg_d2.labels import clean_name
+from sgg_d2.limits import MAX_OBJECTS, too_many_objects
 
 Photo = str | PathLike | Image.Image | np.ndarray
 
@@ -93,6 +95,8 @@ def _corners(boxes: ArrayLike | Boxes) -> np.ndarray:
     if corners.size and corners.shape[1:] != (4,):
         raise InputError(f"{expected}, not of shape {corners.shape}.")
     corners = corners.reshape(-1, 4)
+    if len(corners) > MAX_OBJECTS:
+        raise InputError(f"this image is refused: {too_many_objects(len(corners))}.")
     for box in corners:
         if not np.isfinite(box).all() or (box[2:] < box[:2]).any():
             raise InputError(
@@ -122,5 +126,5 @@ def _names(labels: Any, class_names: Sequence[str] | None) -> list[str]:
                 f"the label {label!r} names no class. Give names, or indices together with "
                 "class_names=[...], such as a detectron2 dataset's thing_classes."
             )
-        names.append(name.strip())
+        names.append(clean_name(name))
     return names

@@ -3,10 +3,12 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from detectron2.utils import comm
+
+from sgg_d2.errors import InputError
 
 _LOGGERS = ("sgg_d2", "detectron2", "fvcore")
 _PROGRESS = ("sgg_d2", "detectron2.utils.events")
@@ -32,10 +34,16 @@ def logging_to(folder: Path) -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.propagate, logger.handlers = False, [file, console]
+    # On a full disk, each line would print a traceback, and the next checkpoint says it better.
+    file.handleError = lambda record: None  # type: ignore[method-assign]
     try:
+        comm.synchronize()
+        if not all(comm.all_gather((folder / "log.txt").exists())):
+            raise InputError(f"{folder} must be one folder, which every machine can see.")
         yield
     finally:
         for logger, (level, propagate, handlers) in zip(loggers, before, strict=True):
             logger.setLevel(level)
             logger.propagate, logger.handlers = propagate, handlers
-        file.close()
+        with suppress(OSError):
+            file.close()

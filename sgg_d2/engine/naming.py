@@ -12,7 +12,7 @@ from sgg_d2.checkpoint.by_name import name_axes
 from sgg_d2.engine.combinations import takes_new_predicates
 from sgg_d2.engine.novel import with_predicates
 from sgg_d2.errors import InputError, unknown_name
-from sgg_d2.labels import BACKGROUND, Vocabulary
+from sgg_d2.labels import BACKGROUND, Vocabulary, clean_name
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.names import NameTable
 from sgg_d2.text.encoder import TextEncoder
@@ -78,7 +78,7 @@ class NamedModel:
 
     def choose_predicates(self, names: Sequence[str]) -> tuple[str, ...]:
         """Score only these from now on, and return them after the background."""
-        texts = [name.strip() for name in names] if not isinstance(names, str) else []
+        texts = list(map(clean_name, names)) if not isinstance(names, str) else []
         if not texts or not all(texts):
             raise InputError(f"predicates are a list of one or more names, not {names!r}.")
         chosen = tuple(dict.fromkeys([BACKGROUND, *texts]))

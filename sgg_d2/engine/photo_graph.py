@@ -16,12 +16,16 @@ from sgg_d2.structures import SceneGraph
 PREVIEW_SIDE = 960
 
 
+def shrunk(rgb: np.ndarray, side: int) -> np.ndarray:
+    scale = min(1, side / max(rgb.shape[:2]))
+    size = [max(1, round(scale * length)) for length in rgb.shape[1::-1]]
+    return cv2.resize(np.ascontiguousarray(rgb), size, interpolation=cv2.INTER_AREA)
+
+
 def preview_of(rgb: np.ndarray) -> bytes:
     """Return a small JPEG, so that a list of graphs does not hold every photo whole."""
-    scale = min(1, PREVIEW_SIDE / max(rgb.shape[:2]))
-    size = [max(1, round(scale * side)) for side in rgb.shape[1::-1]]
-    small = cv2.resize(np.ascontiguousarray(rgb), size, interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", cv2.cvtColor(small, cv2.COLOR_RGB2BGR))[1].tobytes()
+    bgr = cv2.cvtColor(shrunk(rgb, PREVIEW_SIDE), cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr)[1].tobytes()
 
 
 def draw_highlights(graph: SceneGraph, rgb: np.ndarray, *, node_link: bool = True) -> np.ndarray:

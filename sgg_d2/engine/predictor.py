@@ -1,5 +1,6 @@
 """From a bundle and a photo to a scene graph."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -14,6 +15,8 @@ from detectron2.structures import Boxes, Instances
 from numpy.typing import ArrayLike
 
 from sgg_d2.checkpoint import load_bundle, ready
+from sgg_d2.checkpoint.bundle import CONFIG, MANIFEST
+from sgg_d2.checkpoint.weights import fingerprint
 from sgg_d2.data.mapper import View, image_input
 from sgg_d2.engine.given import GivenObjects, Photo, as_rgb
 from sgg_d2.engine.hub_detector import HubDetector
@@ -68,9 +71,18 @@ class SceneGraphPredictor:
             raise InputError(
                 f"{model} is a detector alone. Train a relation head on it, as MODEL.WEIGHTS."
             )
+        # What tells its graphs from another predictor's, whatever the precision and the device.
+        described = [zlib.crc32((folder / name).read_bytes()) for name in (MANIFEST, CONFIG)]
+        self.identity: list[Any] = [
+            fingerprint(self.names.model),
+            *described,
+            Path(detector or "").name,
+            top_k,
+        ]
         self._predicates = self.names.vocabulary.predicates
         if predicates is not None:
             self._predicates = self.names.choose_predicates(predicates)
+        self.identity.append(self._predicates)
         self.model, self.cfg = self.names.model, self.names.cfg
         self.model.specialize(precision)
         if compile:
@@ -180,6 +192,8 @@ class SceneGraphPredictor:
             graph = output["scene_graph"]
             best = torch.arange(len(graph))[: self.top_k]  # a slice would hold every row
             graph = graph.select_relations(best).to("cpu")
+            if not (graph.predicate_scores.sum() + graph.instances.scores.sum()).isfinite():
+                raise InputError("this model's scores are NaN: its training diverged.")
             graph = replace(graph, vocabulary=self.vocabulary, file_name=inputs["file_name"])
             graphs.append(PhotoGraph.of(graph, inputs["preview"]))
         return graphs

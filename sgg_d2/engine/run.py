@@ -1,9 +1,9 @@
 """A whole run: from a config to a folder with checkpoints, a bundle and metrics."""
 
-import json
 import logging
 from collections.abc import Collection
 from pathlib import Path
+from secrets import randbelow
 
 import torch
 from detectron2.config import CfgNode
@@ -11,31 +11,27 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
 from sgg_d2.catalog import vocabulary_of
-from sgg_d2.checkpoint import read_checkpoint, save_bundle
+from sgg_d2.checkpoint import last_checkpoint, read_checkpoint, save_bundle
 from sgg_d2.checkpoint.bundle import text_readers
 from sgg_d2.checkpoint.weights import has_relation_head, model_with_weights
 from sgg_d2.data.novel import BASE_SUFFIX
 from sgg_d2.engine.checks import check_same_model
 from sgg_d2.engine.combinations import check_trainable
 from sgg_d2.engine.fine_tune import Start
+from sgg_d2.engine.loaders import lasting_seed
 from sgg_d2.engine.logs import logging_to
 from sgg_d2.engine.resolve import detector_config, resolve, trains_own_detector
 from sgg_d2.engine.scoring import Reports, score
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import save_report
-from sgg_d2.outputs import refuse_existing, unused_path
+from sgg_d2.outputs import refuse_existing, unused_path, write_text
 from sgg_d2.settings import load_config
 from sgg_d2.text.language import Language
 
 logger = logging.getLogger(__name__)
 
 RUN_FILES = ("config.yaml", "last_checkpoint", "model", "model_final.pth", "detector", "data.json")
-
-
-def last_checkpoint(run: Path) -> Path | None:
-    pointer = run / "last_checkpoint"
-    return run / pointer.read_text().strip() if pointer.is_file() else None
 
 
 def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
@@ -45,15 +41,18 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
         remedy = "Continue that run with --resume, or choose another output folder."
         refuse_existing((run / name for name in RUN_FILES), remedy)
     if (last := last_checkpoint(run)) is None:
-        remedy = "The run has no last_checkpoint to resume from; choose another output folder."
-        refuse_existing([run / "model", *run.glob("model_*.pth")], remedy)
+        remedy = "The run has no checkpoint to resume from; choose another output folder."
+        refuse_existing([run / "model"], remedy)
+    saved = load_config(run / "config.yaml") if (run / "config.yaml").exists() else None
+    if cfg.SEED < 0:
+        cfg = cfg.clone()
+        cfg.defrost()
+        cfg.SEED = lasting_seed(saved) if saved else comm.all_gather(randbelow(2**31))[0]
     comm.synchronize()
     weights = last or cfg.MODEL.WEIGHTS
 
     for name in () if cfg.DATASETS.FOLDER else cfg.DATASETS.TRAIN:
-        vocabulary_of(
-            name.removesuffix(BASE_SUFFIX)
-        )  # missing data is named before missing weights
+        vocabulary_of(name.removesuffix(BASE_SUFFIX))  # so that missing data is named first
     check_trainable(cfg)
 
     with logging_to(run):
@@ -62,26 +61,26 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
             cfg, vocabulary = resolve(cfg, {"model": start.state})
         else:
             cfg, vocabulary = resolve(cfg, read_checkpoint(weights) if weights else None)
-        if (last or last_checkpoint(run / "detector")) and (run / "config.yaml").exists():
-            check_same_model(cfg, load_config(run / "config.yaml"), run, resuming=True)
+        if saved and (last or last_checkpoint(run / "detector")):
+            check_same_model(cfg, saved, run, resuming=True)
         comm.synchronize()
-        seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
+        seed_all_rng((cfg.SEED + comm.get_rank()) % 2**32)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-        trainer = SceneGraphTrainer(cfg)  # first, so that a mistake shows before any time is spent
-        _load(trainer, start, resume)
+        # Both trainers come first, so that a mistake shows before anything is written.
+        trainer, detector = _loaded(cfg, start, resume), None
+        is_new = not weights and trains_own_detector(cfg)
+        if start.lacks_detector(cfg, vocabulary) if start else is_new:
+            detector = _loaded(detector_config(cfg), start, resume)
         summary = trainer.statistics.summary() | {"images trained on": len(trainer.images)}
         logger.info("Training data: %s", ", ".join(f"{n} {what}" for what, n in summary.items()))
         if comm.is_main_process():
-            (run / "config.yaml").write_text(cfg.dump(), encoding="utf-8")
-            (run / "data.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+            write_text(run / "config.yaml", cfg.dump())
+            save_report(summary, run / "data.json")
 
-        if (
-            start.lacks_detector(cfg, vocabulary)
-            if start
-            else not weights and trains_own_detector(cfg)
-        ):
+        if detector:
             logger.info("There is no detector for these classes, so one is trained first.")
-            _train_detector(trainer, start, resume)
+            _train_detector(detector, trainer, keeps_own_layers=start is not None)
+            del detector
         part = "relation head" if cfg.MODEL.RELATION_ON else "detector"
         logger.info(
             "Training the %s from step %d to %d.", part, trainer.start_iter, trainer.max_iter
@@ -97,22 +96,24 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
         return score(cfg, trainer.bare_model, run)
 
 
-def _load(trainer: SceneGraphTrainer, start: Start | None, resume: bool) -> None:
+def _loaded(cfg: CfgNode, start: Start | None, resume: bool) -> SceneGraphTrainer:
+    trainer = SceneGraphTrainer(cfg)
     if start and not (resume and trainer.checkpointer.has_checkpoint()):
-        start.load_into(trainer.bare_model, trainer.cfg, trainer.statistics.vocabulary)
+        start.load_into(trainer.bare_model, cfg, trainer.statistics.vocabulary)
     else:
         trainer.resume_or_load(resume)
+    return trainer
 
 
-def _train_detector(trainer: SceneGraphTrainer, start: Start | None, resume: bool) -> None:
-    """Train a detector in a folder of its own, and put it under the trainer's relation head."""
-    detector = SceneGraphTrainer(detector_config(trainer.cfg))
-    _load(detector, start, resume)
+def _train_detector(
+    detector: SceneGraphTrainer, trainer: SceneGraphTrainer, *, keeps_own_layers: bool
+) -> None:
+    """Train a detector, and put it under the head, whose FC layers may start as copies of its."""
     detector.train()
-    if start:  # whose head keeps its own FC layers
+    if keeps_own_layers:
         trainer.bare_model.load_state_dict(detector.bare_model.state_dict(), strict=False)
     else:
-        trainer.checkpointer.load(detector.checkpointer.get_checkpoint_file(), [])
+        trainer.checkpointer.load(str(Path(detector.cfg.OUTPUT_DIR, "model_final.pth")), [])
 
 
 def evaluate(cfg: CfgNode, weights: Path, requested: Collection[str] = ()) -> Reports:

@@ -1,8 +1,11 @@
 """detectron2's trainer, for scene graphs, on CPUs as well as GPUs."""
 
+import logging
 import shutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +14,35 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
 from detectron2.engine.defaults import create_ddp_model
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from torch import nn
 
 from sgg_d2.checkpoint import SceneGraphCheckpointer
+from sgg_d2.data.order import seed_step
 from sgg_d2.engine import loaders, solver
 from sgg_d2.engine.validation import Validation
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import SceneGraphEvaluator
 from sgg_d2.modeling import Priors, initialize
 from sgg_d2.modeling.distributed import share_norm_statistics
+from sgg_d2.stopping import Stopped, on_signal
 from sgg_d2.text.language import Language
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def _repeatable(device: str) -> Iterator[None]:
+    """Without this, CPU threads add up the gradients of indexing in whatever order they come."""
+    if device != "cpu" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode("default")
 
 
 class SceneGraphTrainer(DefaultTrainer):
@@ -38,6 +60,8 @@ class SceneGraphTrainer(DefaultTrainer):
             )
         self.statistics = loaders.training_statistics(cfg)
         self.images = loaders.training_images(cfg, self.statistics)
+        self.data_digest = loaders.digest_of(self.images)
+        self.signal = 0  # the number of one that has asked to stop
 
         self.bare_model = model = self.build_model(cfg)
         language = Language.from_config(cfg)
@@ -54,47 +78,82 @@ class SceneGraphTrainer(DefaultTrainer):
         self.checkpointer = SceneGraphCheckpointer(
             model, cfg, self.statistics.vocabulary, trainer=weakref.proxy(self)
         )
+        validates = cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0
+        self.validation = Validation(cfg, self.statistics) if validates else None
         self.register_hooks(self.build_hooks())
 
-    def _batches(self) -> Iterator[list[dict[str, Any]]]:
-        """Build the loader at the first step, when the weights that fill its cache are loaded."""
-        yield from loaders.build_train_loader(self.cfg, self.images, self.bare_model)
+    @cached_property
+    def loader(self) -> Iterable[list[dict[str, Any]]]:
+        """Built at first use, when the weights that fill its cache are loaded."""
+        return loaders.build_train_loader(self.cfg, self.images, self.bare_model, self.start_iter)
 
-    def build_hooks(self) -> list[HookBase]:
-        cfg = self.cfg
-        result = [hooks.IterationTimer(), hooks.LRScheduler()]
-        if cfg.MODEL.RELATION_ON and cfg.TEST.EVAL_PERIOD > 0:  # first, so that its state is saved
-            result.append(Validation(cfg, self.statistics))
+    def _batches(self) -> Iterator[list[dict[str, Any]]]:
+        for step, batch in enumerate(self.loader, self.start_iter):
+            seed_step(loaders.lasting_seed(self.cfg), step)
+            yield batch
+
+    def build_hooks(self) -> list[HookBase | None]:
+        # Validation comes before any saving, so that its state is in the checkpoint.
+        result = [hooks.IterationTimer(), hooks.LRScheduler(), self.validation]
         if comm.is_main_process():
-            result.append(
-                hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD)
-            )
-        if comm.is_main_process():
-            result.append(hooks.PeriodicWriter(self.build_writers(), period=20))
-        return result
+            result += [
+                hooks.PeriodicCheckpointer(self.checkpointer, self.cfg.SOLVER.CHECKPOINT_PERIOD),
+                hooks.PeriodicWriter(self.build_writers(), period=20),
+            ]
+        return [*result, hooks.CallbackHook(after_step=SceneGraphTrainer._stop_if_asked)]
+
+    def _stop_if_asked(self) -> None:
+        if number := max(comm.all_gather(self.signal)):
+            self.save_step()
+            comm.synchronize()
+            raise Stopped(number)
+
+    def save_step(self) -> None:
+        self.checkpointer.save(f"model_{self.iter:07d}", iteration=self.iter)
+        logger.info("Saved step %d. Continue with --resume.", self.iter + 1)
 
     def train(self) -> None:
-        try:
-            if self.start_iter < self.max_iter:
-                TrainerBase.train(self, self.start_iter, self.max_iter)
-        except FloatingPointError as error:
-            raise InputError(
-                f"training diverged at step {self.iter}: {error}\nEarlier checkpoints in "
-                f"{self.cfg.OUTPUT_DIR} are intact. Lower the learning rate."
-            ) from None
+        """Train to the last step. SIGTERM and Ctrl-C save after the present one, and raise."""
+        if self.validation and self.validation.is_owed:
+            with EventStorage(self.iter) as self.storage:
+                self.validation.validate()
+        if self.start_iter < self.max_iter:
+            self._run_steps()
+        if Path(self.checkpointer.get_checkpoint_file()).name != "model_final.pth":
+            self.checkpointer.save("model_final", iteration=self.iter)
+        if self.signal:
+            raise Stopped(self.signal)
         share_norm_statistics(self.bare_model)
         comm.synchronize()
         if comm.is_main_process():
             shutil.rmtree(Path(self.cfg.OUTPUT_DIR, loaders.RUN_CACHE), ignore_errors=True)
 
+    def _run_steps(self) -> None:
+        _ = self.loader  # whose cache takes a while to fill, and needs no saving
+        try:
+            with on_signal(partial(setattr, self, "signal")), _repeatable(self.cfg.MODEL.DEVICE):
+                TrainerBase.train(self, self.start_iter, self.max_iter)
+            self.iter = self.max_iter - 1  # which detectron2 leaves one further
+        except FloatingPointError as error:
+            raise InputError(
+                f"training diverged at step {self.iter}: {error}\nEarlier checkpoints in "
+                f"{self.cfg.OUTPUT_DIR} are intact. Lower the learning rate."
+            ) from None
+
     def state_dict(self) -> dict[str, Any]:
         # Releases of detectron2 differ in whether, and where, they save the optimizer.
-        return TrainerBase.state_dict(self) | {"optimizer": self.optimizer.state_dict()}
+        state = TrainerBase.state_dict(self) | {"optimizer": self.optimizer.state_dict()}
+        return state | {"data": self.data_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the step and the optimizer's moments. The rates are the present config's."""
         if (done := state_dict["iteration"] + 1) > self.max_iter:
             raise InputError(f"{self.cfg.OUTPUT_DIR} is at step {done}, past SOLVER.MAX_ITER.")
+        if state_dict.get("data", self.data_digest) != self.data_digest:
+            raise InputError(
+                f"{self.cfg.OUTPUT_DIR} was trained on other photos or annotations, or in another "
+                "order. Resume with its own data, or start a new run --from its last checkpoint."
+            )
         groups, rates = self.optimizer.state_dict()["param_groups"], self.scheduler.base_lrs
         TrainerBase.load_state_dict(self, state_dict)
         self.optimizer.load_state_dict(state_dict["optimizer"] | {"param_groups": groups})

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from sgg_d2.catalog import labels_of, statistics_of, vocabulary_of
-from sgg_d2.evaluation.matching import Prediction
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation.matching import Prediction, ranked_rows
 from sgg_d2.evaluation.open_images import PROTOCOLS
 from sgg_d2.labels import ImageLabels
 from sgg_d2.registry import Parts
@@ -59,7 +61,30 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for image, output in zip(inputs, outputs, strict=True):
-            self.add(to_prediction(output["scene_graph"]), self.truth[image["image_id"]])
+            if (truth := self.truth.get(image["image_id"])) is None:
+                raise InputError(f"{self.split} has no image {image['image_id']!r}.")
+            prediction = to_prediction(graph := output["scene_graph"])
+            if cause := self._fault(graph, prediction, truth):
+                raise InputError(f"the graph of {truth.file_name} can't be scored: {cause}.")
+            self.add(prediction, truth)
+
+    def _fault(self, graph: SceneGraph, prediction: Prediction, truth: ImageLabels) -> str | None:
+        names, count = self.metrics.vocabulary, len(prediction.boxes)
+        numbers = graph.scores, graph.predicate_scores, graph.instances.scores
+        if not (all(x.sum().isfinite() for x in numbers) and np.isfinite(prediction.boxes).all()):
+            return "it has NaN or infinite values, as after training has diverged"
+        if graph.vocabulary not in (None, names):
+            return "its names are not the dataset's. Register that with the graph's vocabulary"
+        limits = [count, count, len(names.predicates)]
+        if ((prediction.relations < 0) | (prediction.relations >= limits)).any():
+            return f"a relation is outside its {count} objects, or the dataset's predicates"
+        if ((prediction.classes < 0) | (prediction.classes >= len(names.objects))).any():
+            return f"a class is outside the dataset's {len(names.objects)}"
+        if len(graph) and graph.predicate_scores.shape[1] != limits[2]:
+            return f"its predicate_scores are not of the dataset's {limits[2]} predicates"
+        if self.metrics.task != "sgdet" and count not in (0, len(truth.boxes)):
+            return f"{self.metrics.task} needs the {len(truth.boxes)} annotated objects"
+        return None
 
     def add(self, prediction: Prediction, truth: ImageLabels) -> None:
         self.metrics.add(prediction, truth)
@@ -74,7 +99,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
             total.merge(metrics)
             scored += image_ids
         if len(set(scored)) < len(scored):
-            raise ValueError("an image was scored twice: use a sampler that does not pad its ranks")
+            raise InputError("an image was scored twice: use a sampler that does not pad ranks.")
         missing = [self.truth[image_id] for image_id in self.truth.keys() - set(scored)]
         for image in missing:
             total.add(Prediction.empty(), image)
@@ -85,6 +110,9 @@ class SceneGraphEvaluator(DatasetEvaluator):
 
 def to_prediction(graph: SceneGraph) -> Prediction:
     graph = graph.to("cpu")
+    rows = ranked_rows(graph.pairs.numpy(), graph.scores.double().numpy())
+    if len(rows) < len(graph) or (np.diff(rows) < 0).any():
+        graph = graph.select_relations(torch.from_numpy(rows))
     return Prediction(
         boxes=graph.boxes,
         classes=graph.instances.pred_classes.numpy(),

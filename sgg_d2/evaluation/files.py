@@ -1,5 +1,6 @@
 """Score a prediction file against an annotation file, one line at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.evaluation.matching import Prediction
+from sgg_d2.evaluation.matching import IOU_THRESHOLD, Prediction, ranked_rows
 from sgg_d2.evaluation.open_images import PROTOCOLS
 from sgg_d2.formats.annotations import Annotations, read_annotations
-from sgg_d2.formats.predictions import Record, RelationRecord, read_records
+from sgg_d2.formats.predictions import Record, read_records
 from sgg_d2.formats.schema import Id
-from sgg_d2.labels import ImageLabels, Vocabulary
+from sgg_d2.labels import ImageLabels, Vocabulary, box_iou, clean_name
 from sgg_d2.statistics import TrainingStatistics
 
 
@@ -43,13 +44,22 @@ class GroundTruth:
         return {str(image.image_id): image for image in self.annotations.images}
 
     @cached_property
-    def _by_name(self) -> dict[str, ImageLabels]:
-        return {image.file_name: image for image in self.annotations.images}
+    def _by_name(self) -> dict[str, list[ImageLabels]]:
+        images = defaultdict(list)
+        for image in self.annotations.images:
+            images[_spelled(image.file_name)].append(image)
+        return dict(images)
 
     def _find(self, image_id: Id | None, file_name: str | None) -> ImageLabels | None:
         if image_id is not None:
             return self._by_id.get(str(image_id))
-        return self._by_name.get(str(file_name).replace("\\", "/"))
+        images = self._by_name.get(_spelled(str(file_name)), [])
+        if len(images) > 1:
+            raise InputError(
+                f"{self.annotations.path}: images {images[0].image_id} and {images[1].image_id} "
+                f"are both named {file_name}. Tell them apart by image_id."
+            )
+        return images[0] if images else None
 
     def image(self, id_or_name: Id) -> ImageLabels:
         """Return the image with that id or, failing any, with that file name."""
@@ -126,6 +136,10 @@ def evaluate_files(
     return report
 
 
+def _spelled(file_name: str) -> str:
+    return clean_name(file_name).replace("\\", "/").removeprefix("./")
+
+
 @contextmanager
 def _located(where: str, image: ImageLabels) -> Iterator[None]:
     try:
@@ -137,28 +151,27 @@ def _located(where: str, image: ImageLabels) -> Iterator[None]:
 def _to_prediction(
     record: Record, truth: ImageLabels, task: str, vocabulary: Vocabulary, listed: tuple[str, ...]
 ) -> Prediction:
-    objects = record.objects or []
+    size = record.width or truth.width, record.height or truth.height
+    if size != (truth.width, truth.height):
+        raise InputError(
+            f"its boxes are in an image of {size[0]:g}x{size[1]:g}, but the annotated one is "
+            f"{truth.width}x{truth.height}. Scale them, or check that the files are of one split."
+        )
+    objects, rows = record.objects or [], record.relations or []
     boxes = np.array([item.box for item in objects]).reshape(-1, 4)
     if (boxes[:, 2:] < boxes[:, :2] - 1).any():
         raise InputError("a box ends before it starts. Boxes are [x1, y1, x2, y2].")
     classes = _indices((item.label for item in objects), vocabulary.object_index, "categories")
     scores = np.array([item.score for item in objects])
 
-    # The graph constraint: of the rows that name one pair, only the best counts.
-    best: dict[tuple[int, int], RelationRecord] = {}
-    for row in sorted(record.relations or [], key=lambda row: -row.score):
-        if not (0 <= row.subject < len(objects) and 0 <= row.object < len(objects)):
-            raise InputError(
-                f"a relation joins objects {row.subject} and {row.object}, but there are "
-                f"{len(objects)}, numbered from 0."
-            )
-        best.setdefault((row.subject, row.object), row)
-    pairs = np.array(list(best), np.int64).reshape(-1, 2)
-    names = (row.predicate for row in best.values())
+    names = (row.predicate for row in rows)
     predicates = _indices(names, vocabulary.predicate_index, "rel_categories")
+    pairs = np.array([(row.subject, row.object) for row in rows], np.int64).reshape(-1, 2)
+    best = ranked_rows(pairs, np.array([row.score for row in rows]))
+    pairs, predicates = pairs[best], predicates[best]
 
     probs = None
-    given = [row.predicate_scores for row in best.values()]
+    given = [rows[index].predicate_scores for index in best]
     if given and None not in given:
         foreground = listed[1:] if record.predicates is None else record.predicates
         if wrong := {len(values or ()) for values in given} - {len(foreground) + 1}:
@@ -182,11 +195,12 @@ def _to_prediction(
 
 def _indices(names: Iterable[str], index: dict[str, int], key: str) -> np.ndarray:
     try:
-        return np.array([index[name.strip()] for name in names], int)
+        return np.array([index[name if name in index else clean_name(name)] for name in names], int)
     except KeyError as error:
         raise InputError(
             f"{error} is not among the annotations' {key}. Correct the name, add it there, or "
-            "pass the --train file that lists it."
+            "pass the --train file that lists it. The ready model keeps to the annotations' "
+            "predicates if it predicts with --boxes."
         ) from None
 
 
@@ -203,8 +217,11 @@ def _annotation_order(
     if np.allclose(boxes, truth.boxes, atol=0.01):
         return in_order
     theirs, ours = np.lexsort((classes, *boxes.T)), np.lexsort((truth.classes, *truth.boxes.T))
-    return (
-        theirs[ours.argsort()]
-        if np.allclose(boxes[theirs], truth.boxes[ours], atol=0.01)
-        else in_order
-    )
+    if np.allclose(boxes[theirs], truth.boxes[ours], atol=0.01):
+        return theirs[ours.argsort()]
+    if task == "predcls" and (box_iou(boxes, truth.boxes).diagonal() < IOU_THRESHOLD).any():
+        raise InputError(
+            "its boxes are not the annotated ones, which predcls would take them for. Predict "
+            "with --boxes, or evaluate with --task sgdet."
+        )
+    return in_order

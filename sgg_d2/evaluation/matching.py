@@ -72,6 +72,13 @@ def _top(scores: np.ndarray, limit: int) -> np.ndarray:
     return indices[np.argsort(-scores[indices], kind="stable")[:limit]]
 
 
+def ranked_rows(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return indices into (P, 2) pairs, best first. The graph constraint: each pair's best only."""
+    order = np.argsort(-scores, kind="stable")
+    keys = pairs[order] @ [pairs.max(initial=0) + 1, 1]
+    return order[np.sort(np.unique(keys, return_index=True)[1])]
+
+
 def match_objects(prediction: Prediction, truth: ImageLabels) -> np.ndarray:
     """Return (N, M) flags: which predicted object can stand for which annotated one."""
     same_class = prediction.classes[:, None] == truth.classes

@@ -7,6 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from sgg_d2.evaluation.metrics import KS
+from sgg_d2.outputs import write_text
 
 DESCRIPTIONS = {
     "R": "recall",
@@ -62,5 +63,4 @@ def format_report(report: dict[str, Any]) -> str:
 
 
 def save_report(report: dict[str, Any], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    write_text(path, json.dumps(report, indent=2, allow_nan=False) + "\n")

@@ -29,7 +29,7 @@ from sgg_d2.experiments.resnet import WIDTHS, cifar_resnet
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.modeling import Priors, initialize
 from sgg_d2.modeling.long_tail import ClassHead
-from sgg_d2.outputs import refuse_existing
+from sgg_d2.outputs import refuse_existing, write_text
 from sgg_d2.precision import use_bf16
 from sgg_d2.statistics import TrainingStatistics
 from sgg_d2.text.language import Language
@@ -95,7 +95,7 @@ def classify(cfg: CfgNode, trials: int) -> dict[str, Any]:
         "trials": results,
         "protocol": protocol | {"training_counts": priors.classes.by_name()},
     }
-    (run / "config.yaml").write_text(cfg.dump(), encoding="utf-8")
+    write_text(run / "config.yaml", cfg.dump())
     save_report(report, run / "test_metrics.json")
     return report
 

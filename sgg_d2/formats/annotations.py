@@ -1,7 +1,8 @@
 """Read and check one COCO-with-relations file."""
 
-import json
+from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -11,11 +12,15 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from sgg_d2.errors import InputError, abridged
+from sgg_d2.formats.documents import read_json
 from sgg_d2.formats.schema import Box, Id
-from sgg_d2.labels import BACKGROUND, ImageLabels, Vocabulary
+from sgg_d2.labels import BACKGROUND, ImageLabels, Vocabulary, clean_name
+from sgg_d2.limits import MAX_OBJECTS, MAX_RELATIONS, too_many_objects
+
+Side = Annotated[int, Meta(gt=0, le=10**9)]
 
 
-class _Record(Struct):
+class _Record(Struct, gc=False):
     id: Id
 
 
@@ -25,8 +30,8 @@ class NameRecord(_Record):
 
 class ImageRecord(_Record):
     file_name: str
-    width: Annotated[int, Meta(gt=0)]
-    height: Annotated[int, Meta(gt=0)]
+    width: Side
+    height: Side
 
 
 class _Object(_Record):
@@ -35,11 +40,12 @@ class _Object(_Record):
     bbox: Box
 
 
-class _Relation(Struct):
+class _Relation(Struct, gc=False):
     subject_id: Id
     object_id: Id
     predicate_id: Id
     image_id: Id | None = None
+    id: Any = None
 
 
 S = TypeVar("S", bound=Struct)
@@ -95,10 +101,15 @@ class Annotations:
 
 def read_annotations(path: Path, *, need_relations: bool = True) -> Annotations:
     """Read a file whole, or raise an error that lists every faulty record in it."""
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON ({error}). Save or export it again.") from None
+    annotations, faults = read_with_faults(path, need_relations=need_relations)
+    if faults:
+        raise AnnotationError(faults)
+    return annotations
+
+
+def read_with_faults(path: Path, *, need_relations: bool = True) -> tuple[Annotations, list[str]]:
+    """Return what is sound in a file, and a line for each record that is not."""
+    content = read_json(path, _compact)
     if isinstance(content, list) and not need_relations:
         raise InputError(
             f"{path} is a list, as COCO results are, and so names no image or class. Add "
@@ -111,7 +122,16 @@ def read_annotations(path: Path, *, need_relations: bool = True) -> Annotations:
                 f"{path}: there is no {key!r} list. An annotation file is COCO's JSON plus the "
                 "lists 'rel_categories' and 'rel_annotations'."
             )
-    return _Reader(path, content).read()
+    reader = _Reader(path, content)
+    return reader.read(), reader.faults
+
+
+def _compact(item: dict[str, Any]) -> Any:
+    """Shed a sound record's dict and extra fields as it is parsed. They are most of a file."""
+    if kind := _Relation if "subject_id" in item else _Object if "bbox" in item else None:
+        with suppress(ValueError):
+            return msgspec.convert(item, kind, strict=False)
+    return item
 
 
 class _Reader:
@@ -121,91 +141,128 @@ class _Reader:
     """
 
     def __init__(self, path: Path, content: dict[str, Any]):
-        self.path = path
-        self.content = content
-        self.faults: list[str] = []
+        self.path, self.content, self.faults = path, content, list[str]()
+        self.images: dict[str, ImageRecord] = {}  # which its own faults look up
+        self.images = self.by_id("images", ImageRecord)
+        self.classes, self.predicates = self.names("categories"), self.names("rel_categories")
+        self.vocabulary = Vocabulary.of(self.classes.values(), self.predicates.values())
+        # By image: five numbers an object, and three a relation.
+        self.objects = {key: array("d") for key in self.images}
+        self.relations = {key: array("q") for key in self.images}
+        # By annotation id: its image and its index there, or None if it is faulty.
+        self.places: dict[str, tuple[ImageRecord, int] | None] = {}
 
     def read(self) -> Annotations:
-        images = self.by_id("images", ImageRecord)
-        classes, predicates = self.names("categories"), self.names("rel_categories")
-        vocabulary = Vocabulary.of(classes.values(), predicates.values())
+        for position, item in self.records("annotations", _Object):
+            if cause := self.add_object(item):
+                self.fault("annotations", position, item, cause)
+        for position, row in self.records("rel_annotations", _Relation):
+            if cause := self.add_relation(row):
+                self.fault("rel_annotations", position, row, cause)
+        images = [self.labels(key, image) for key, image in self.images.items()]
+        if cause := _other_box_format(images):
+            self.faults.append(f"{self.path}: {cause}. A bbox is [x, y, width, height] in pixels")
+        return Annotations(self.path, self.vocabulary, images)
 
-        objects: dict[str, list[tuple[float, ...]]] = {key: [] for key in images}
-        places: dict[str, tuple[str, int]] = {}  # annotation id -> image id, index in the image
-        for key, item in self.by_id("annotations", _Object).items():
-            image, category = str(item.image_id), str(item.category_id)
-            where = f"annotation {key} of image {image}"
-            x, y, width, height = item.bbox
-            if image not in images:
-                self.fault(where, "that image is not in 'images'")
-            elif category not in classes:
-                self.fault(where, f"category_id {category} is not in 'categories'")
-            elif width < 0 or height < 0:
-                self.fault(where, f"bbox {list(item.bbox)} has a negative size; use [x, y, w, h]")
-            else:
-                places[key] = image, len(objects[image])
-                index = vocabulary.object_index[classes[category]]
-                objects[image].append((x, y, x + width, y + height, index))
+    def add_object(self, item: _Object) -> str | None:
+        key, image, category = str(item.id), str(item.image_id), str(item.category_id)
+        x, y, width, height = item.bbox
+        if key in self.places:
+            return "an earlier record has the same id"
+        self.places[key] = None
+        if image not in self.images:
+            return "that image is not among the valid 'images'"
+        if category not in self.classes:
+            return f"category_id {category} is not in 'categories'"
+        if width < 0 or height < 0:
+            return f"bbox {list(item.bbox)} has a negative size; use [x, y, w, h]"
+        self.places[key] = self.images[image], len(self.objects[image]) // 5
+        index = self.vocabulary.object_index[self.classes[category]]
+        self.objects[image].extend((x, y, x + width, y + height, index))
+        return None
 
-        relations: dict[str, list[tuple[int, int, int]]] = {key: [] for key in images}
-        for where, row in self.records("rel_annotations", _Relation):
-            ends = [places.get(str(row.subject_id)), places.get(str(row.object_id))]
-            subject, object_ = ends
-            if subject is None or object_ is None:
-                end = f"object_id {row.object_id}" if subject else f"subject_id {row.subject_id}"
-                self.fault(where, f"{end} is not the id of a valid annotation")
-            elif object_[0] != subject[0] or str(row.image_id) not in (subject[0], "None"):
-                self.fault(where, f"its boxes are in images {subject[0]} and {object_[0]}")
-            elif str(row.predicate_id) not in predicates:
-                self.fault(where, f"predicate_id {row.predicate_id} is not in 'rel_categories'")
-            else:
-                index = vocabulary.predicate_index[predicates[str(row.predicate_id)]]
-                relations[subject[0]].append((subject[1], object_[1], index))
+    def add_relation(self, row: _Relation) -> str | None:
+        subject, object_ = self.places.get(str(row.subject_id)), self.places.get(str(row.object_id))
+        if known := subject or object_:  # so that a fault can name the image
+            row.image_id = known[0].id if row.image_id is None else row.image_id
+        if subject is None or object_ is None:
+            end = f"object_id {row.object_id}" if subject else f"subject_id {row.subject_id}"
+            return f"{end} is not the id of a valid annotation"
+        if object_[0] is not subject[0] or (image := str(subject[0].id)) != str(row.image_id):
+            return f"its boxes are in images {subject[0].id} and {object_[0].id}"
+        if (name := self.predicates.get(str(row.predicate_id))) is None:
+            return f"predicate_id {row.predicate_id} is not in 'rel_categories'"
+        self.relations[image].extend(
+            (subject[1], object_[1], self.vocabulary.predicate_index[name])
+        )
+        return None
 
-        if self.faults:
-            raise AnnotationError(self.faults)
-        labels = [_labels(image, objects[key], relations[key]) for key, image in images.items()]
-        return Annotations(self.path, vocabulary, labels)
+    def labels(self, key: str, image: ImageRecord) -> ImageLabels:
+        rows = np.array(self.objects.pop(key)).reshape(-1, 5)
+        relations = np.array(self.relations.pop(key)).reshape(-1, 3)
+        if len(rows) > MAX_OBJECTS:
+            self.faults.append(f"{self.path}: image {key}: {too_many_objects(len(rows))}")
+        if len(relations) > MAX_RELATIONS:
+            self.faults.append(
+                f"{self.path}: image {key}: it has {len(relations):,} relations, and the limit is "
+                f"{MAX_RELATIONS:,}"
+            )
+        name, classes = image.file_name.replace("\\", "/"), rows[:, 4].astype(np.int64)
+        return ImageLabels(
+            image.id, name, image.width, image.height, rows[:, :4], classes, relations
+        )
 
-    def fault(self, where: str, cause: str) -> None:
-        self.faults.append(f"{self.path}: {where}: {cause}")
+    def fault(self, key: str, position: int, record: Any, cause: str) -> None:
+        fields = msgspec.structs.asdict(record) if isinstance(record, Struct) else record
+        fields = fields if isinstance(fields, dict) else {}
+        if image := self.images.get(str(fields["image_id"])) if "image_id" in fields else None:
+            fields = fields | {"file_name": image.file_name}
+        named = ("id", "image_id", "file_name")
+        ids = ", ".join(f"{k} {fields[k]!s:.200}" for k in named if fields.get(k) is not None)
+        self.faults.append(f"{self.path}: {key}[{position}]{f' ({ids})' if ids else ''}: {cause}")
 
-    def records(self, key: str, kind: type[S]) -> Iterator[tuple[str, S]]:
-        """Yield each well-formed record of a list, after a phrase that locates it."""
+    def records(self, key: str, kind: type[S]) -> Iterator[tuple[int, S]]:
+        """Yield each well-formed record of a list, after its position."""
         items = self.content.pop(key, None)
         for position, item in enumerate(items if isinstance(items, list) else []):
             items[position] = None  # so that the file is never held twice
-            ids = [f"{k} {item[k]}" for k in ("id", "image_id") if type(item) is dict and k in item]
-            where = f"{key}[{position}]" + (f" ({', '.join(ids)})" if ids else "")
             try:
-                yield where, msgspec.convert(item, kind, strict=False)
-            except msgspec.ValidationError as error:
-                self.fault(where, str(error))
+                yield (
+                    position,
+                    item if type(item) is kind else msgspec.convert(item, kind, strict=False),
+                )
+            except ValueError as error:
+                is_bare = kind is NameRecord and isinstance(item, str)
+                bare = f'{item!r} has no id, and might count from 0 or 1; write {{"id", "name"}}'
+                self.fault(key, position, item, bare if is_bare else str(error))
 
     def by_id(self, key: str, kind: type[R]) -> dict[str, R]:
         found: dict[str, R] = {}
-        for where, record in self.records(key, kind):
+        for position, record in self.records(key, kind):
             if found.setdefault(str(record.id), record) is not record:
-                self.fault(where, "an earlier record has the same id")
+                self.fault(key, position, record, "an earlier record has the same id")
         return found
 
     def names(self, key: str) -> dict[str, str]:
         """Return id -> name, in the order of the ids. A listed background is no class."""
         records = self.by_id(key, NameRecord)
         ids = sorted(records, key=lambda text: (len(text), text))  # numeric order, for numbers
-        return {id_: name for id_ in ids if (name := records[id_].name.strip()) != BACKGROUND}
+        return {id_: name for id_ in ids if (name := clean_name(records[id_].name)) != BACKGROUND}
 
 
-def _labels(
-    image: ImageRecord, objects: list[tuple[float, ...]], relations: list[tuple[int, int, int]]
-) -> ImageLabels:
-    rows = np.array(objects, np.float64).reshape(-1, 5)
-    return ImageLabels(
-        image_id=image.id,
-        file_name=image.file_name.replace("\\", "/"),
-        width=image.width,
-        height=image.height,
-        boxes=rows[:, :4],
-        classes=rows[:, 4].astype(np.int64),
-        relations=np.array(relations, np.int64).reshape(-1, 3),
-    )
+def _other_box_format(images: list[ImageLabels]) -> str | None:
+    """Say if the file's boxes make sense only as corners, or as shares of the image."""
+    are_shares, are_corners, outside = True, True, 0
+    for image in images:
+        starts, sides = image.boxes[:, :2], image.boxes[:, 2:] - image.boxes[:, :2]
+        size = np.array([image.width, image.height])
+        are_shares &= bool((image.boxes <= 2).all() and (sides <= 1).all() and size.min() > 16)
+        are_corners &= bool((starts <= sides).all() and (sides <= size + 1).all())
+        outside += int((image.boxes[:, 2:] > 1.1 * size).any(axis=1).sum())
+        if not (are_shares or are_corners):
+            return None
+    if are_shares and any(image.boxes.any() for image in images):
+        return "no box is larger than a pixel, so they seem to be shares of the image"
+    if are_corners and outside >= 3:
+        return f"{outside} boxes reach far outside their images, and all would fit as corners"
+    return None

@@ -1,6 +1,5 @@
 """A detector's COCO results file, whose ids are those of a second, COCO annotation file."""
 
-import json
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -10,8 +9,11 @@ from msgspec import Meta, Struct
 
 from sgg_d2.errors import InputError
 from sgg_d2.formats.annotations import ImageRecord, NameRecord
+from sgg_d2.formats.documents import read_json
 from sgg_d2.formats.schema import Box, Id
 from sgg_d2.formats.sources import Source
+from sgg_d2.labels import clean_name
+from sgg_d2.limits import MAX_OBJECTS, too_many_objects
 
 T = TypeVar("T")
 
@@ -33,16 +35,17 @@ class _Index(Struct):
 
 
 def _read(path: Path, kind: type[T], description: str) -> T:
+    content = read_json(path)
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), kind, strict=False)
-    except (ValueError, RecursionError) as error:
+        return msgspec.convert(content, kind, strict=False)
+    except ValueError as error:
         raise InputError(f"{path}: not {description} ({error}).") from None
 
 
 def detected_sources(folder: Path, results: Path, index_file: Path, task: str) -> list[Source]:
     """List the images of `index_file`, each with what `task` is given of its detections."""
     index = _read(index_file, _Index, "a COCO file with `images` and `categories`")
-    names = {str(category.id): category.name.strip() for category in index.categories}
+    names = {str(category.id): clean_name(category.name) for category in index.categories}
     found: dict[str, list[_Detection]] = {str(image.id): [] for image in index.images}
     if (len(names), len(found)) != (len(index.categories), len(index.images)):
         raise InputError(f"{index_file}: two images, or two categories, have the same id.")
@@ -58,6 +61,8 @@ def detected_sources(folder: Path, results: Path, index_file: Path, task: str) -
     sources = []
     for image in index.images:
         rows, name = found[str(image.id)], image.file_name.replace("\\", "/")
+        if len(rows) > MAX_OBJECTS:
+            raise InputError(f"{results}: image {image.id}: {too_many_objects(len(rows))}.")
         boxes = np.array([row.bbox for row in rows], np.float64).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
         labels = [names[str(row.category_id)] for row in rows]

@@ -1,6 +1,5 @@
 """Extra training relations: JSON Lines, one relation a line, gzipped when the name ends in .gz."""
 
-from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,9 +11,9 @@ import numpy as np
 from msgspec import Struct
 
 from sgg_d2.errors import InputError, unknown_name
-from sgg_d2.formats.predictions import open_lines, read_lines
+from sgg_d2.formats.lines import read_lines, write_lines
 from sgg_d2.formats.schema import Id
-from sgg_d2.labels import ImageLabels, Vocabulary
+from sgg_d2.labels import ImageLabels, Vocabulary, clean_name
 
 S = TypeVar("S", bound=Struct)
 
@@ -33,26 +32,18 @@ def read_rows(path: Path, kind: type[S]) -> Iterator[tuple[str, S]]:
     remedy = f"Each line must be a JSON object with {', '.join(kind.__struct_fields__)}."
     decoder, empty = msgspec.json.Decoder(kind, strict=False), True
     for where, line in read_lines(path):
-        if text := line.removeprefix(BOM_UTF8).strip():
-            try:
-                row = decoder.decode(text)
-            except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                raise InputError(f"{where}: {error}. {remedy}") from None
-            empty = False
-            yield where, row
+        try:
+            row = decoder.decode(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{where}: {error}. {remedy}") from None
+        empty = False
+        yield where, row
     if empty:
         raise InputError(f"{path}: the file is empty. {remedy}")
 
 
 def write_extra_relations(relations: Iterable[ExtraRelation], path: Path) -> None:
-    """Write the file whole or not at all, since a part of one would look valid."""
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        with open_lines(partial, "w") as file:
-            file.writelines(msgspec.json.encode(relation) + b"\n" for relation in relations)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_lines(path, map(msgspec.json.encode, relations))
 
 
 def with_extra_relations(
@@ -66,7 +57,7 @@ def with_extra_relations(
     predicates = {name: index for name, index in vocabulary.predicate_index.items() if index}
     extra: dict[str, list[int]] = defaultdict(list)
     for where, row in read_rows(path, ExtraRelation):
-        key, name = str(row.image_id), row.predicate.strip()
+        key, name = str(row.image_id), clean_name(row.predicate)
         if (size := sizes.get(key)) is None:
             raise InputError(
                 f"{where}: image {key} is not a training image. Remove the line, or make the file "

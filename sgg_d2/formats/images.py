@@ -1,5 +1,7 @@
 """Find photos, and read them as the upright RGB pictures that people see."""
 
+import os
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,32 +10,61 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from sgg_d2.errors import InputError
+from sgg_d2.limits import MAX_PIXELS
+from sgg_d2.outputs import replacing
 
 SUFFIXES = {".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Pillow goes by content, and would hand a PostScript file named .jpg to Ghostscript to run.
+FORMATS = ["JPEG", "PNG", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP"]
+
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would refuse a phone's largest photos
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        if not path.is_file():
+            raise FileNotFoundError
+        Image.init()
+        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such image") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: not a readable image ({error})") from None
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{path}: it is past the limit of {MAX_PIXELS:,} pixels. Scale it down, or tile it"
+        ) from None
+    except Exception as error:  # a decoder can raise anything on a damaged file
+        raise InputError(f"{path}: not a readable image ({error or repr(error)})") from None
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
+def to_rgb(image: Image.Image, *, in_place: bool = False) -> np.ndarray:
     """Return (H, W, 3) uint8 pixels, turned as the EXIF orientation says."""
-    image = ImageOps.exif_transpose(image)
+    image = ImageOps.exif_transpose(image, in_place=in_place) or image  # type: ignore[call-overload]
     if image.mode.startswith("I"):  # 16-bit gray, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def read_image(path: Path) -> np.ndarray:
     with _opened(path) as image:
-        return to_rgb(image)
+        return to_rgb(image, in_place=True)
+
+
+def write_png(path: Path, rgb: np.ndarray) -> None:
+    with replacing(path) as partial:
+        Image.fromarray(rgb).save(partial, "PNG", compress_level=1)
+
+
+def signature(path: Path) -> tuple[int, int] | None:
+    """Return what tells a photo or video from another of its name, without reading it all."""
+    if not os.path.isfile(path):  # noqa: PTH113, since Path's raises on a name that is too long
+        return None
+    with path.open("rb") as file:
+        return zlib.crc32(file.read(2**16)), file.seek(0, os.SEEK_END)
 
 
 def read_size(path: Path) -> tuple[int, int]:

@@ -54,6 +54,7 @@ class Source:
     def output(self, folder: Path, suffix: str, frame: int | None = None) -> Path:
         """Return the place of a file made from it, which no name can move outside `folder`."""
         parts = [part for part in PurePosixPath(self.file_name).parts if part.strip("/.")]
+        parts = [part.replace(":", "_") for part in parts] if os.name == "nt" else parts
         return folder / ("/".join(parts) + ("" if frame is None else f".{frame:06d}") + suffix)
 
     def drawing(self, folder: Path) -> Path:

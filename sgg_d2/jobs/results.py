@@ -3,19 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from detectron2.utils import comm
 
+from sgg_d2.engine.photo_graph import shrunk
 from sgg_d2.engine.predictor import SceneGraphPredictor
 from sgg_d2.engine.streaming import in_batches
 from sgg_d2.errors import InputError
-from sgg_d2.formats.predictions import read_graph_records
+from sgg_d2.formats.predictions import FORMAT_VERSION
 from sgg_d2.formats.sources import Source
 from sgg_d2.formats.video import Frame
+from sgg_d2.jobs.progress import Progress
 from sgg_d2.jobs.tracking import Tracker
 from sgg_d2.structures import SceneGraph
+
+DRAWN_SIDE = 2000  # no drawing shows a photo larger
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Result:
 
     source: Source
     graph: SceneGraph
-    rgb: np.ndarray
+    rgb: np.ndarray | None  # for drawing, perhaps shrunk
     is_new: bool = True
 
 
@@ -35,7 +39,18 @@ class Failure:
 
     def to_dict(self) -> dict[str, Any]:
         image_id = {} if self.source.image_id is None else {"image_id": self.source.image_id}
-        return image_id | {"file_name": self.source.file_name, "error": self.message}
+        fields = {"file_name": self.source.file_name, "error": self.message}
+        return image_id | fields | {"format_version": FORMAT_VERSION}
+
+
+def gathered(results: Iterator[Result | Failure]) -> Iterator[Result | Failure]:
+    """Run every rank's results to their end, and yield them all on the first, rank by rank."""
+    while True:
+        own = next(results, None)
+        if not any(comm.all_gather(own is not None)):
+            return
+        light = replace(own, rgb=None) if isinstance(own, Result) else own
+        yield from filter(None, comm.gather(light))
 
 
 @dataclass(frozen=True)
@@ -43,28 +58,35 @@ class Job:
     """
     Attributes:
         every: of a video's frames, each such one is run.
-        earlier: the output of the job that this one resumes.
-        finished: how many of a source's graphs that output has.
         needs_replay: whether a video's frames are wanted again although all have their graphs.
     """
 
     predictor: SceneGraphPredictor
     batch_size: int
     every: int
-    earlier: Path | None
-    finished: Callable[[Source], int]
+    draws: bool
+    progress: Progress
     needs_replay: Callable[[Source], bool]
 
+    def pending(self, sources: Iterable[Source]) -> list[Source]:
+        return [x for x in sources if x.has_frames or not self.progress.finished(x)]
+
     def run(self, sources: Iterable[Source]) -> Iterator[Result | Failure]:
-        for has_frames, group in groupby(sources, lambda source: source.has_frames):
+        """Run this rank's share of the sources that are not finished."""
+        own = self.pending(sources)[comm.get_rank() :: comm.get_world_size()]
+        for has_frames, group in groupby(own, lambda source: source.has_frames):
             if has_frames:
                 for source in group:
                     yield from self._video(source)
             else:
-                yield from self._photos(source for source in group if not self.finished(source))
+                yield from self._photos(group)
+
+    def _drawn(self, rgb: np.ndarray) -> np.ndarray | None:
+        return shrunk(rgb, DRAWN_SIDE) if self.draws else None
 
     def _prepare(self, rgb: np.ndarray, *given: Any) -> dict[str, Any]:
-        return self.predictor.prepare(rgb[:, :, ::-1], *given, preview=False) | {"rgb": rgb}
+        inputs = self.predictor.prepare(rgb[:, :, ::-1], *given, preview=False)
+        return inputs | {"rgb": self._drawn(rgb)}
 
     def _photos(self, sources: Iterable[Source]) -> Iterator[Result | Failure]:
         def load(source: Source) -> tuple[Source, dict[str, Any] | Failure]:
@@ -84,7 +106,7 @@ class Job:
                 yield Result(source, graph, inputs["rgb"])
 
     def _video(self, source: Source) -> Iterator[Result | Failure]:
-        done, track, failures = self.finished(source), Tracker(), list[Failure]()
+        done, track, failures = self.progress.finished(source), Tracker(), list[Failure]()
 
         def read() -> Iterator[Frame]:
             try:
@@ -97,8 +119,9 @@ class Job:
             return
         frames = read()
         # The tracker goes through the finished frames again, so that the ids carry on.
-        for record, frame in zip(self._records(source, done), frames, strict=False):
-            yield Result(source, track(SceneGraph.from_dict(record)), frame.rgb, is_new=False)
+        for record, frame in zip(self.progress.records(source), frames, strict=False):
+            graph = track(SceneGraph.from_dict(record))
+            yield Result(source, graph, self._drawn(frame.rgb), is_new=False)
 
         def load(frame: Frame) -> tuple[Frame, dict[str, Any]]:
             return frame, self._prepare(frame.rgb)
@@ -106,13 +129,9 @@ class Job:
         # Waiting for a batch would put a camera's graphs behind the scene.
         for batch in in_batches(load, frames, self.batch_size if source.camera is None else 1):
             graphs = self.predictor.run([inputs for _, inputs in batch])
-            for (frame, _), graph in zip(batch, graphs, strict=True):
+            for (frame, inputs), graph in zip(batch, graphs, strict=True):
                 graph = replace(
                     graph, file_name=source.file_name, frame=frame.number, time=frame.time
                 )
-                yield Result(source, track(graph), frame.rgb)
+                yield Result(source, track(graph), inputs["rgb"])
         yield from failures
-
-    def _records(self, source: Source, count: int) -> Iterator[dict[str, Any]]:
-        records = read_graph_records(self.earlier) if self.earlier else ()
-        return islice((x for x in records if x["file_name"] == source.file_name), count)

@@ -1,51 +1,64 @@
 """Where a job's results go. Each writer is a context manager that gives a function to call."""
 
 import csv
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from io import StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from tqdm import tqdm
 
 from sgg_d2.engine.photo_graph import draw_highlights
 from sgg_d2.formats import graph_files
-from sgg_d2.formats.predictions import open_lines, write_record
+from sgg_d2.formats.images import write_png
+from sgg_d2.formats.lines import packed
+from sgg_d2.formats.predictions import check_record_size, encode_record
 from sgg_d2.formats.video import VideoWriter
+from sgg_d2.jobs.progress import Progress
 from sgg_d2.jobs.results import Failure, Result
+from sgg_d2.outputs import appending, replacing, write_text
 
 Writer = Callable[[Result | Failure], None]
 
 
 @contextmanager
-def lines(path: Path, *, append: bool, scores: bool) -> Iterator[Writer]:
+def lines(path: Path, progress: Progress, *, scores: bool) -> Iterator[Writer]:
     def write(result: Result | Failure) -> None:
         if isinstance(result, Failure):
-            write_record(file, result.to_dict())
+            record = result.to_dict()
         elif result.is_new:
-            write_record(file, result.graph.to_dict(scores=scores))
+            rows, columns = result.graph.predicate_scores.shape
+            check_record_size(rows, columns * scores, result.source.path)
+            record = result.graph.to_dict(scores=scores)
+            record["made_from"] = progress.stamp(result.source)
+        else:
+            return
+        append(packed(encode_record(record), path))
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open_lines(path, "a" if append else "w") as file:
+    with appending(path, fresh=progress.earlier is None) as append:
         yield write
 
 
 @contextmanager
-def table(path: Path, earlier: Iterable[dict[str, Any]]) -> Iterator[Writer]:
-    """Write the relations of the `earlier` records, and then of each result."""
+def table(path: Path, progress: Progress) -> Iterator[Writer]:
+    """Write the relations of the finished graphs, and then of each result."""
+
+    def encoded(rows: Iterable[Iterable[Any]]) -> bytes:
+        csv.writer(text := StringIO()).writerows(rows)
+        return text.getvalue().encode(errors="backslashreplace")
 
     def write(result: Result | Failure) -> None:
         if isinstance(result, Result) and result.is_new:
-            rows.writerows(graph_files.to_rows(result.graph.to_dict()))
+            append(encoded(graph_files.to_rows(result.graph.to_dict())))
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Excel reads UTF-8 only after a byte-order mark.
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(graph_files.COLUMNS)
-        for record in earlier:
-            rows.writerows(graph_files.to_rows(record))
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(BOM_UTF8)  # Excel reads UTF-8 only after it
+        earlier = map(graph_files.to_rows, progress.records())
+        file.writelines(map(encoded, chain([[graph_files.COLUMNS]], earlier)))
+    with appending(path, fresh=False) as append:
         yield write
 
 
@@ -73,44 +86,38 @@ def node_links(folder: Path, kind: str) -> Iterator[Writer]:
         if isinstance(result, Result):
             graph = result.graph.highlights()
             path = result.source.output(folder, f".{kind}", graph.frame)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(graph.to_dot() if kind == "dot" else graph.to_svg(), encoding="utf-8")
+            write_text(path, graph.to_dot() if kind == "dot" else graph.to_svg())
 
     yield write
 
 
 @contextmanager
-def drawings(folder: Path) -> Iterator[Writer]:
-    """Draw photos as PNG files, and videos as MP4 files, which take their names when closed."""
+def drawings(folder: Path, *, is_live: bool) -> Iterator[Writer]:
+    """Draw photos as PNG files, and videos as MP4 files, which take their names once whole."""
     videos: dict[Path, VideoWriter] = {}  # at most one
-
-    def close() -> None:
-        while videos:
-            path, video = videos.popitem()
-            video.close()
-            _partial(path).replace(path)
+    closing = ExitStack()
 
     def write(result: Result | Failure) -> None:
         if (path := result.source.drawing(folder)) not in videos:
-            close()
-        if isinstance(result, Failure):
+            videos.clear()
+            closing.close()
+        if isinstance(result, Failure) or result.rgb is None:
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
         # A node-link graph would change the picture's size, and its layout, with every frame.
         graph = result.graph
         picture = draw_highlights(graph, result.rgb, node_link=graph.time is None)
         if graph.time is None:
-            Image.fromarray(picture).save(path, compress_level=1)
+            write_png(path, picture)
             return
         if path not in videos:
-            videos[path] = VideoWriter(_partial(path))
+            videos[path] = VideoWriter(closing.enter_context(replacing(path)))
+            closing.callback(videos[path].close)
         videos[path].write(picture, graph.time)
 
-    try:
-        yield write
-    finally:
-        close()
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
+    with closing:
+        try:
+            yield write
+        except KeyboardInterrupt:  # which is how a camera's video ends
+            if is_live:
+                closing.close()
+            raise

@@ -65,7 +65,7 @@ def _find_data(runs: Sequence[Run], folders: Sequence[Path]) -> dict[Run, Split]
         except InputError as error:
             faults[run] = error
     used = {split.image_root for split in data.values()}
-    unused = [folder for folder in folders if not used & {folder, folder / "images"}]
+    unused = [folder for folder in folders if not any(folder in (x, x.parent) for x in used)]
     for run, fault in faults.items():
         if unused:
             raise InputError(

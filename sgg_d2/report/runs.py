@@ -9,11 +9,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec import Struct
 
 from sgg_d2.analysis.results import Result, read_result
 from sgg_d2.errors import InputError
+from sgg_d2.formats.documents import read_yaml
 
 SPLITS = ("test", "val", "novel")
 REMEDY = "Pass the --output folder of `sgg-d2 train`."
@@ -104,10 +104,10 @@ def _read_config(folder: Path) -> tuple[dict[str, Any], Settings]:
         inner = next(iter(sorted(folder.glob("*/data.json"))), None)
         hint = f" {inner.parent} is one." if inner else ""
         raise InputError(f"{folder}: not a run, since it has no config.yaml. {REMEDY}{hint}")
+    config = dict(_flattened(read_yaml(path)))
     try:
-        config = dict(_flattened(msgspec.convert(yaml.safe_load(path.read_bytes()), dict)))
         settings = msgspec.convert(config, Settings)
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path}: not a run's config ({error}). {REMEDY}") from None
     if config.get("DATASETS.LONG_TAIL.NAME"):
         raise InputError(f"{folder}: a run of `sgg-d2 classify` has no scene graphs. {REMEDY}")

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from sgg_d2.errors import InputError, require_detectron2
-from sgg_d2.formats.annotations import Annotations, read_annotations
-from sgg_d2.formats.folder import benchmark_at
+from sgg_d2.formats.annotations import Annotations
+from sgg_d2.formats.folder import benchmark_at, read_split, split_files
 from sgg_d2.formats.sources import Source
 from sgg_d2.labels import ImageLabels
 from sgg_d2.report.runs import Run, last_part
@@ -64,7 +64,7 @@ class SplitFinder:
 
     def __init__(self, folders: Sequence[Path] = ()):
         for folder in folders:
-            if not (benchmark_at(folder) or any(folder.glob("*.json"))):
+            if not (benchmark_at(folder) or split_files(folder)):
                 raise InputError(
                     f"{folder}: not a dataset folder. --data takes one with images/, and a "
                     "test.json or a val.json."
@@ -99,11 +99,7 @@ def _own_places(run: Run, split: str) -> Iterator[Path | str]:
 def _read_split(place: Path | str, split: str) -> Split:
     if isinstance(place, str):
         return _registered(place)
-    if (benchmark := benchmark_at(place)) and split in benchmark.splits:
-        return Split(benchmark.read(place)[split], place)
-    if not (place / f"{split}.json").is_file():
-        raise InputError(f"{place}: there is no {split}.json here.")
-    return Split(read_annotations(place / f"{split}.json"), place / "images")
+    return Split(*read_split(place, split))
 
 
 def _registered(name: str) -> Split:

@@ -71,7 +71,11 @@ def load_bert(name: str, device: str) -> BertEncoder:
         from transformers import BertModel, BertTokenizer
 
         loaded: Any = BertModel.from_pretrained(
-            name, add_pooling_layer=False, use_safetensors=True, output_loading_info=True
+            name,
+            add_pooling_layer=False,
+            use_safetensors=True,
+            attn_implementation="sdpa",  # a model's own config could name code on the hub
+            output_loading_info=True,
         )
         bert, report = loaded
         if report["missing_keys"]:

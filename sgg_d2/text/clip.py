@@ -131,6 +131,7 @@ def load_clip(name: str, weights: str, device: str) -> ClipEncoder:
 
     if not name:
         raise InputError("this model needs CLIP: set MODEL.TEXT_ENCODER.NAME to RN50-quickgelu.")
+    clip_widths(name)  # a name may come from a bundle, and other towers can ask for remote code
     try:
         with torch.random.fork_rng([]):  # a run must not depend on whether this was cached
             clip = open_clip.create_model(name, weights or None, require_pretrained=True)

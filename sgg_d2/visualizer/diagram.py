@@ -29,14 +29,18 @@ class Diagram:
     legend: Sequence[Sequence[Key]] = ()
 
     @classmethod
-    def of(cls, graph: SceneGraph, max_relations: int) -> Self:
-        """Keep the best relations and their objects or, failing any, the best objects."""
+    def of(cls, graph: SceneGraph, max_relations: int, *, at_least: int = 0) -> Self:
+        """Keep the best relations and their objects or, failing any, the best objects.
+
+        With `at_least`, unrelated objects make up that number.
+        """
         if max_relations < 0:
             raise ValueError(f"max_relations must be 0 or more, not {max_relations}")
         graph = graph.select_relations(slice(max_relations))
         ends = graph.pairs.flatten().tolist()
         best = graph.instances.scores.argsort(descending=True, stable=True).tolist()
         shown = list(dict.fromkeys(ends)) or best[:LONE_OBJECTS]
+        shown = list(dict.fromkeys(shown + best))[: max(len(shown), at_least)]
         pairs = np.array([shown.index(end) for end in ends], dtype=int).reshape(-1, 2)
 
         classes, ids, ordered = graph.labels, graph.ids, sorted(shown)

@@ -34,7 +34,14 @@ class Benchmark:
             return self.reader(root)
         except FileNotFoundError as error:
             cause = f"{error.filename} is missing"
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+        ) as error:
             cause = f"{root} can't be read ({type(error).__name__}: {error})"
         raise InputError(f"{cause}. The folder {root} must hold {self.contents}.")
 

@@ -1,19 +1,11 @@
 """What the readers share."""
 
-import json
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sgg_d2.labels import ImageLabels, Vocabulary
 
 VAL_IMAGES = 5000
-
-
-def load_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
 
 
 def checked_labels(

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from sgg_d2.formats.annotations import Annotations
-from sgg_d2.formats.benchmarks.common import checked_labels, load_json
+from sgg_d2.formats.benchmarks.common import checked_labels
+from sgg_d2.formats.documents import read_json
 from sgg_d2.labels import Vocabulary
 
 _COLUMNS = ("filenames_all", "img_info_all", "gt_boxes_all", "gt_classes_all", "relationships_all")
@@ -13,11 +14,11 @@ _SKIPPED_TEST_ROW = 5579  # its authors' loader leaves this one out
 
 
 def read(root: Path) -> dict[str, Annotations]:
-    names = load_json(root / "GQA_200_ID_Info.json")
+    names = read_json(root / "GQA_200_ID_Info.json")
     vocabulary = Vocabulary.of(names["ind_to_classes"][1:], names["ind_to_predicates"][1:])
     splits = {}
     for split in ("train", "test"):
-        content = load_json(path := root / f"GQA_200_{split.title()}.json")
+        content = read_json(path := root / f"GQA_200_{split.title()}.json")
         rows = enumerate(zip(*(content[key] for key in _COLUMNS), strict=True))
         images = [
             checked_labels(

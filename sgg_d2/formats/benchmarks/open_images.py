@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from sgg_d2.formats.annotations import Annotations
-from sgg_d2.formats.benchmarks.common import checked_labels, load_json
+from sgg_d2.formats.benchmarks.common import checked_labels
+from sgg_d2.formats.documents import read_json
 from sgg_d2.labels import Vocabulary
 
 
 def read(root: Path) -> dict[str, Annotations]:
-    names = load_json(root / "annotations/categories_dict.json")
+    names = read_json(root / "annotations/categories_dict.json")
     vocabulary = Vocabulary.of(names["obj"], names["rel"])
     splits = {}
     for split in ("train", "val", "test"):
@@ -22,7 +23,7 @@ def read(root: Path) -> dict[str, Annotations]:
                 [(subject, object_, predicate + 1) for subject, object_, predicate in image["rel"]],
                 vocabulary,
             )
-            for image in load_json(path)
+            for image in read_json(path)
         ]
         splits[split] = Annotations(path, vocabulary, images)
     return splits

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from sgg_d2.formats.annotations import Annotations
-from sgg_d2.formats.benchmarks.common import VAL_IMAGES, checked_labels, load_json
+from sgg_d2.formats.benchmarks.common import VAL_IMAGES, checked_labels
 from sgg_d2.formats.dictionaries import read_dictionary
+from sgg_d2.formats.documents import read_json
 
 IMAGES = 108_073
 SPLIT_SIZES = {"train": 57_723, "val": 5_000, "test": 26_446}
@@ -31,7 +32,7 @@ def read(root: Path, stem: str = "VG-SGG") -> dict[str, Annotations]:
         )
         centred, pairs = content["boxes_1024"][:], content["relationships"][:]
     vocabulary = read_dictionary(either(f"{stem}-dicts", ".json"))
-    infos = load_json(root / "image_data.json")
+    infos = read_json(root / "image_data.json")
     if len(infos) != len(split):
         infos = [info for info in infos if str(info["image_id"]) not in _CORRUPT]
     if len(infos) != len(split):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from sgg_d2.formats.annotations import Annotations
-from sgg_d2.formats.benchmarks.common import checked_labels, load_json
+from sgg_d2.formats.benchmarks.common import checked_labels
+from sgg_d2.formats.documents import read_json
 from sgg_d2.formats.images import read_size
 from sgg_d2.labels import Vocabulary
 
@@ -14,16 +15,16 @@ def read(root: Path) -> dict[str, Annotations]:
 
 def read_split(root: Path, split: str) -> Annotations:
     vocabulary = Vocabulary.of(
-        load_json(root / "objects.json"), load_json(root / "predicates.json")
+        read_json(root / "objects.json"), read_json(root / "predicates.json")
     )
     path, sizes_path = root / f"annotations_{split}.json", root / f"{split}_image_metadata.json"
     # Sizes come from this optional file, by stem because it corrects a wrong suffix, or the photos.
-    listed = load_json(sizes_path) if sizes_path.exists() else {}
+    listed = read_json(sizes_path) if sizes_path.exists() else {}
     sizes = {
         Path(name).stem: (name, (size["width"], size["height"])) for name, size in listed.items()
     }
     images = []
-    for name, rows in load_json(path).items():
+    for name, rows in read_json(path).items():
         if not rows:
             continue
         objects: dict[tuple[int, ...], int] = {}  # class and box -> index
