@@ -198,3 +198,11 @@ def test_detectron2s_evaluator_refuses_a_faulty_graph(tmp_path, change, cause):
     truth = write_json(tmp_path / "truth.json", annotation_file())
     with pytest.raises(InputError, match=cause):
         in_detectron2(truth, record((0, 1, "riding", 0.9)), change)
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, newline):
+    lines = "\n\n".join(map(json.dumps, [record(image_id=9), record((0, 1, "riding", 0.9))]))
+    (tmp_path / "g.jsonl").write_text(lines, "utf-8-sig", newline=newline)
+    truth = write_json(tmp_path / "truth.json", annotation_file())
+    assert evaluate_files(truth, tmp_path / "g.jsonl", "predcls")["R@20"] == 50

@@ -81,10 +81,15 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
                 if path.suffix == ".pkl"
                 else torch.load(path, map_location="cpu", weights_only=True)
             )
+        check_version(
+            version := content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path
+        )
         content = content if "model" in content else {"model": content}
         if not all(map(torch.is_tensor, content["model"].values())):
             raise TypeError("not tensors")
         msgspec.convert(list(content["model"]), list[str])
+    except InputError:
+        raise
     except Exception:  # a damaged pickle can raise anything
         with path.open("rb") as file:
             raise InputError(
@@ -92,7 +97,6 @@ def read_checkpoint(source: Path | str) -> dict[str, Any]:
                 f"{path.stat().st_size} bytes and starts with {file.read(40)!r}. "
                 "Download or copy it again."
             ) from None
-    check_version(version := content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     try:
         if "vocabulary" in content or "settings" in content:
             msgspec.convert(content, _Description)

@@ -87,7 +87,7 @@ def _parse(line: bytes, where: str) -> Record:
         remedy = (
             "Its job was cut off: finish it with `sgg-d2 predict --resume`."
             if _is_cut(line)
-            else "The file must hold one JSON object a line, in UTF-8, with no NaN or Infinity."
+            else "The file must hold one JSON object a line, with no NaN or Infinity."
         )
         raise InputError(f"{where}: not a prediction record ({error}). {remedy}") from None
     check_version(record.format_version, FORMAT_VERSION, where)
