@@ -18,11 +18,12 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def on_signal(act: Callable[[int], Any]) -> Iterator[None]:
-    """Call `act` with the number of each signal, other than one that the process ignores."""
+def on_signal(act: Callable[[int], Any] | None) -> Iterator[None]:
+    """Call `act` with each signal that the process does not ignore. Without one, they kill it."""
     is_main = threading.current_thread() is threading.main_thread()
     heeded = [n for n in SIGNALS if is_main and signal.getsignal(n) not in (signal.SIG_IGN, None)]
-    before = {number: signal.signal(number, lambda n, _: act(n)) for number in heeded}
+    own: Any = signal.SIG_DFL if act is None else lambda number, _: act(number)
+    before = {number: signal.signal(number, own) for number in heeded}
     try:
         yield
     finally:

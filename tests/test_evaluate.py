@@ -162,7 +162,7 @@ def test_a_result_names_its_protocol_and_says_when_zero_shot_does_not_apply(
 def test_any_list_of_rows_scores_as_the_obvious_way_does(tmp_path_factory, rng):
     """Rows come unranked and pairs repeat. Both evaluators must rank, and keep each pair's best."""
     annotations, names = annotation_file(), ["riding", "wearing"]
-    objects = record()["objects"] + [{"box": [50, 0, 60, 9], "label": "hat"}] * 4
+    objects = record()["objects"] + [{"box": [50, 0, 60, n], "label": "hat"} for n in range(4)]
     rows = [(*rng.sample(range(7), 2), rng.choice(names), rng.random()) for _ in range(90)]
     best = {(s, o): (score, (s, o, p)) for s, o, p, score in sorted(rows, key=lambda row: row[3])}
     top = [row for _, row in sorted(best.values(), reverse=True)[:20]]
@@ -206,3 +206,26 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, newline):
     (tmp_path / "g.jsonl").write_text(lines, "utf-8-sig", newline=newline)
     truth = write_json(tmp_path / "truth.json", annotation_file())
     assert evaluate_files(truth, tmp_path / "g.jsonl", "predcls")["R@20"] == 50
+
+
+def test_a_copy_of_an_object_gives_its_pair_no_second_try(evaluate):
+    objects = record()["objects"][:2] * 2
+    graph = record((0, 1, "wearing", 0.9), (2, 3, "riding", 0.8), objects=objects)
+    assert evaluate(graph, task="sgdet")[1]["R@20"] == 0
+
+
+@pytest.mark.parametrize("protocol", ["vg", "openimages"])
+def test_leaving_out_an_image_of_false_alarms_raises_no_number(tmp_path, protocol):
+    annotations = annotation_file()
+    annotations["images"].append({"id": 2, "file_name": "b.jpg", "width": 64, "height": 48})
+    truth = write_json(tmp_path / "truth.json", annotations)
+    right, wrong = (
+        record((0, 1, "riding", p, [1 - p, p, 0]), image_id=n) for n, p in ((1, 0.5), (2, 1))
+    )
+    reports = []
+    for records in ([right, wrong], [right]):
+        (tmp_path / "g.jsonl").write_text("\n".join(map(json.dumps, records)))
+        reports.append(evaluate_files(truth, tmp_path / "g.jsonl", "sgdet", protocol=protocol))
+    whole, part = reports
+    assert whole["AP50"] > 0 and part["AP50"] is None
+    assert all(value <= whole[key] for key, value in part.items() if isinstance(value, float))

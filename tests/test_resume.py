@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import torch
 from helpers import read_json, read_lines, start, status, write_json
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from sgg_d2.checkpoint import read_checkpoint
 from sgg_d2.cli import main
@@ -138,7 +140,8 @@ def test_a_stopped_run_resumes_exactly_and_owes_no_validation(
     assert main(training(run, "SEED", "-1", "DATALOADER.NUM_WORKERS", "1")) == 0
     assert main(training(other, "SEED", str(load_config(run / "config.yaml").SEED))) == 0
     assert_same_run(run, other)
-    assert "Step 5: val" in (run / "log.txt").read_text()
+    validated = [row for row in read_lines(run / "metrics.json") if "folder_val/R@50" in row]
+    assert during == "step" or validated[0]["iteration"] == 4
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(training, whole, tmp_path):
@@ -205,3 +208,26 @@ def test_prediction_does_not_resume_with_another_model_option_or_photo(
     assert main([*command, f"--model={model}"]) == 2
     assert capsys.readouterr().err.count("another model, with other options, or from") == 5
     assert output.read_bytes() == before
+
+
+def test_resuming_makes_the_pictures_that_are_missing_and_spares_a_strangers_table(
+    tiny_detr, photo, tmp_path
+):
+    folder, output = tmp_path / "photos", tmp_path / "g.jsonl"
+    folder.mkdir()
+    shutil.copy(
+        photo, os.fsencode(folder) + (b"/caf\xe9.png" if sys.platform == "linux" else b"/a.png")
+    )
+    command = ["predict", str(folder), f"--output={output}", "--resume", f"--detector={tiny_detr}"]
+    assert main(command) == 0
+    whole = output.read_bytes()
+    output.write_bytes(whole + bytes(99))  # as a power cut can leave it
+    assert main([*command, f"--dot={tmp_path / 'dot'}"]) == 0
+    assert output.read_bytes() == whole and len(list((tmp_path / "dot").iterdir())) == 1
+
+    (tmp_path / "mine.csv").write_text("a,b")
+    assert main([*command, f"--csv={tmp_path / 'mine.csv'}"]) == 2
+    assert (tmp_path / "mine.csv").read_text() == "a,b"
+    weights = shutil.copytree(tiny_detr, tmp_path / Path(tiny_detr).name) / "model.safetensors"
+    save_file({key: 2 * value for key, value in load_file(weights).items()}, weights)
+    assert main([*command, f"--detector={weights.parent}"]) == 2

@@ -289,3 +289,11 @@ def test_the_evaluator_combines_with_cocos(sgdet_run, data, tmp_path):
     results = inference_on_dataset(model, SceneGraphTrainer.build_test_loader(cfg, name), both)
     assert results["scene_graph"] == pytest.approx(numbers(sgdet_run / "test_metrics.json"))
     assert "AP50" in results["bbox"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--resume"]])
+def test_stray_weights_in_the_output_folder_are_not_taken_for_a_run(
+    train, sgdet_run, tmp_path, flags
+):
+    torch.save(read_checkpoint(sgdet_run / "model")["model"], tmp_path / "model_old.pth")
+    assert train(tmp_path, *flags, options="+hp") == 2

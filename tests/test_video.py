@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import read_lines
 
+from sgg_d2 import InputError
 from sgg_d2.cli import main
 from sgg_d2.engine.hub_detector import HubDetector
 from sgg_d2.formats.video import VideoWriter, read_video
@@ -122,3 +123,24 @@ def test_a_camera_runs_until_it_is_stopped(predict, output, tmp_path, monkeypatc
     assert len(list(read_video(tmp_path / "camera0.mp4"))) == FRAMES
     assert predict("camera:1", "--overwrite") == 1
     assert "camera:1 gives no picture" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4"])
+def test_half_a_video_gives_its_frames_and_then_an_error(tmp_path, suffix):
+    path, noise = (
+        tmp_path / f"a.{suffix}",
+        np.random.default_rng(0).integers(255, size=(40, 64, 96, 3)),
+    )
+    with av.open(
+        path, "w", options={"movflags": "faststart"} if suffix == "mp4" else {}
+    ) as container:
+        stream = container.add_stream("libx264", rate=10, width=96, height=64)
+        for rgb in noise.astype(np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb)))
+        container.mux(stream.encode())
+    assert len(list(read_video(path))) == 40
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    frames = []
+    with pytest.raises(InputError, match=rf"a\.{suffix}"):
+        frames.extend(read_video(path))
+    assert 10 < len(frames) < 30

@@ -33,7 +33,9 @@ def model_settings(cfg: CfgNode) -> dict[str, Any]:
     del model["WEIGHTS"], model["DEVICE"], settings["TEST"]["ZERO_SHOT_FILE"]
     del model["TEXT_ENCODER"]["WEIGHTS"], model["WORD_VECTORS"]["GLOVE_FILE"]
     for encoder in (model["TEXT_ENCODER"], model["BERT"]):
-        encoder["NAME"] = Path(encoder["NAME"]).name
+        name = encoder["NAME"]
+        if name.startswith(("local-dir:", "/", ".")) or Path(name).is_dir():
+            encoder["NAME"] = Path(name).name
     return settings
 
 

@@ -20,7 +20,7 @@ from sgg_d2.errors import InputError, abridged, require, require_detectron2, unk
 from sgg_d2.formats import video
 from sgg_d2.formats.annotations import Annotations, read_annotations
 from sgg_d2.formats.coco_results import detected_sources
-from sgg_d2.formats.images import find_files
+from sgg_d2.formats.images import UNREAD_SUFFIXES, find_files
 from sgg_d2.formats.sources import Source, annotated_sources, input_sources
 from sgg_d2.labels import TASKS
 from sgg_d2.outputs import refuse_existing
@@ -112,9 +112,11 @@ def _found_sources(args: Namespace) -> list[Source]:
     drawings = {source.drawing(args.draw).resolve() for source in sources if args.draw}
     folders = [path for path in args.inputs if path.is_dir()]
     named = {source.path.resolve() for source in sources if source.has_frames}
-    videos = [path for folder in folders for path in find_files(folder, video.SUFFIXES)]
-    if videos := [path for path in videos if path.resolve() not in named]:
-        print(f"Passing over {abridged(videos, 3)}. To run a video, name it.", file=sys.stderr)
+    remedies = {"To run a video, name it.": video.SUFFIXES, "Save them as JPEG.": UNREAD_SUFFIXES}
+    for remedy, suffixes in remedies.items():
+        paths = [path for folder in folders for path in find_files(folder, suffixes)]
+        if paths := [path for path in paths if path.resolve() not in named]:
+            print(f"Passing over {abridged(paths, 3)}. {remedy}", file=sys.stderr)
     return [source for source in sources if source.path.resolve() not in drawings]
 
 

@@ -42,7 +42,8 @@ class _Cluster:
             torch.cuda.set_device(local_rank)
         try:
             backend = "nccl" if on_gpu else "gloo"
-            dist.init_process_group(backend, self.url, world_size=self.size, rank=rank)
+            with on_signal(None):  # Python's handlers can't run while it waits for the others
+                dist.init_process_group(backend, self.url, world_size=self.size, rank=rank)
             comm._LOCAL_PROCESS_GROUP = dist.new_subgroups(self.per_machine)[0]
             status = job()
             comm.synchronize()

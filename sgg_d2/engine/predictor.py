@@ -71,18 +71,11 @@ class SceneGraphPredictor:
             raise InputError(
                 f"{model} is a detector alone. Train a relation head on it, as MODEL.WEIGHTS."
             )
-        # What tells its graphs from another predictor's, whatever the precision and the device.
         described = [zlib.crc32((folder / name).read_bytes()) for name in (MANIFEST, CONFIG)]
-        self.identity: list[Any] = [
-            fingerprint(self.names.model),
-            *described,
-            Path(detector or "").name,
-            top_k,
-        ]
+        self._bundle = fingerprint(self.names.model), *described
         self._predicates = self.names.vocabulary.predicates
         if predicates is not None:
             self._predicates = self.names.choose_predicates(predicates)
-        self.identity.append(self._predicates)
         self.model, self.cfg = self.names.model, self.names.cfg
         self.model.specialize(precision)
         if compile:
@@ -96,6 +89,11 @@ class SceneGraphPredictor:
     def vocabulary(self) -> Vocabulary:
         """The names behind the graphs' indices. New labels are added at the end."""
         return Vocabulary(self.names.vocabulary.objects, self._predicates)
+
+    def identity(self) -> list[Any]:
+        """Return what tells its graphs from another's, whatever the precision and the device."""
+        detector = fingerprint(self.detector.network) if "detector" in vars(self) else None
+        return [self._bundle, detector, self._predicates, self.top_k]
 
     @cached_property
     def detector(self) -> HubDetector:

@@ -39,7 +39,7 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Reports:
     run = Path(cfg.OUTPUT_DIR)
     if not resume:
         remedy = "Continue that run with --resume, or choose another output folder."
-        refuse_existing((run / name for name in RUN_FILES), remedy)
+        refuse_existing([*(run / name for name in RUN_FILES), *run.glob("model_*.pth")], remedy)
     if (last := last_checkpoint(run)) is None:
         remedy = "The run has no checkpoint to resume from; choose another output folder."
         refuse_existing([run / "model"], remedy)

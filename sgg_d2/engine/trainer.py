@@ -4,7 +4,7 @@ import logging
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
 from detectron2.engine.defaults import create_ddp_model
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage
+from detectron2.utils.events import EventStorage, JSONWriter
 from torch import nn
 
 from sgg_d2.checkpoint import SceneGraphCheckpointer
@@ -117,6 +117,9 @@ class SceneGraphTrainer(DefaultTrainer):
         if self.validation and self.validation.is_owed:
             with EventStorage(self.iter) as self.storage:
                 self.validation.validate()
+                if comm.is_main_process():
+                    with closing(JSONWriter(f"{self.cfg.OUTPUT_DIR}/metrics.json")) as curves:
+                        curves.write()
         if self.start_iter < self.max_iter:
             self._run_steps()
         if Path(self.checkpointer.get_checkpoint_file()).name != "model_final.pth":

@@ -100,11 +100,9 @@ class SceneGraphEvaluator(DatasetEvaluator):
             scored += image_ids
         if len(set(scored)) < len(scored):
             raise InputError("an image was scored twice: use a sampler that does not pad ranks.")
-        missing = [self.truth[image_id] for image_id in self.truth.keys() - set(scored)]
-        for image in missing:
-            total.add(Prediction.empty(), image)
+        for image_id in self.truth.keys() - set(scored):
+            total.add_missing(self.truth[image_id])
         self.report = total.report(self.split)
-        self.report["protocol"]["images_without_prediction"] = sorted(i.file_name for i in missing)
         return {"scene_graph": {k: v for k, v in self.report.items() if isinstance(v, float)}}
 
 

@@ -126,13 +126,10 @@ def evaluate_files(
             with _located(where, image):
                 metrics.add(prediction, image)
     for image in waiting.values():
-        metrics.add(Prediction.empty(), image)
+        metrics.add_missing(image)
 
     report = metrics.report(split=annotations.name)
-    report["protocol"] |= {
-        "images_without_prediction": [image.file_name for image in waiting.values()],
-        "predictions_without_annotation": unannotated,
-    }
+    report["protocol"]["predictions_without_annotation"] = unannotated
     return report
 
 
@@ -167,7 +164,12 @@ def _to_prediction(
     names = (row.predicate for row in rows)
     predicates = _indices(names, vocabulary.predicate_index, "rel_categories")
     pairs = np.array([(row.subject, row.object) for row in rows], np.int64).reshape(-1, 2)
-    best = ranked_rows(pairs, np.array([row.score for row in rows]))
+    firsts: dict[Any, int] = {}  # a copy of a detection must not give its pairs a second try
+    same = [firsts.setdefault((x.box, x.label), index) for index, x in enumerate(objects)]
+    best = ranked_rows(
+        np.array(same, int)[pairs] if task == "sgdet" else pairs,
+        np.array([row.score for row in rows]),
+    )
     pairs, predicates = pairs[best], predicates[best]
 
     probs = None

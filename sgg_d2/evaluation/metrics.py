@@ -62,6 +62,7 @@ class SceneGraphMetrics:
         self.totals: dict[str, Any] = defaultdict(int)
         self.counts: dict[str, Any] = defaultdict(int)
         self.relation_nms: set[str] = set()
+        self.missing: list[str] = []
         self.detection = DetectionAP(len(vocabulary.objects))
 
     def add(self, prediction: Prediction, truth: ImageLabels) -> None:
@@ -78,6 +79,11 @@ class SceneGraphMetrics:
             self.relation_nms.add(prediction.relation_nms)
             self.counts["without scores"] += prediction.predicate_scores is None
         self._score(prediction, truth)
+
+    def add_missing(self, truth: ImageLabels) -> None:
+        """Count an image that has no graph as one that recalls nothing."""
+        self.add(Prediction.empty(), truth)
+        self.missing.append(truth.file_name)
 
     def _score(self, prediction: Prediction, truth: ImageLabels) -> None:
         if len(truth.relations) == 0:
@@ -118,6 +124,7 @@ class SceneGraphMetrics:
             for name, value in theirs.items():
                 own[name] += value
         self.relation_nms |= other.relation_nms
+        self.missing += other.missing
         self.detection.merge(other.detection)
 
     def report(self, split: str | None = None) -> dict[str, Any]:
@@ -141,8 +148,8 @@ class SceneGraphMetrics:
             for name in self._metric_names()
             for column, k in enumerate(KS)
         }
-        if self.task != "predcls":
-            report["AP50"] = self.detection.compute()
+        if self.task != "predcls":  # a precision would gain from a missing image's false alarms
+            report["AP50"] = None if self.missing else self.detection.compute()
         if per_predicate is not None:
             report[f"per_predicate_R@{KS[-1]}"] = {
                 self.vocabulary.predicates[index]: float(per_predicate[index, -1])
@@ -171,6 +178,7 @@ class SceneGraphMetrics:
             "averaging": f"per image; mR then over all {self.listed.sum()} listed predicates",
             "iou": IOU_THRESHOLD,
             "relation_nms": " and ".join(sorted(self.relation_nms)) or "none",
+            "images_without_prediction": sorted(self.missing),
         }
         if self.is_tail is not None:
             head = np.flatnonzero(self.listed & ~self.is_tail)

@@ -76,7 +76,7 @@ class OpenImagesMetrics(SceneGraphMetrics):
             "averaging": "R is pooled over relations; APs are weighted by their predicates' counts",
         }
         report |= dict.fromkeys(["wmAP_rel", "wmAP_phr", "score_wtd"])
-        if report["R@50"] is not None:
+        if report["R@50"] is not None and not self.missing:
             relation, phrase = self._weighted_aps().tolist()
             score = 0.2 * report["R@50"] + 0.4 * relation + 0.4 * phrase
             report |= {"wmAP_rel": relation, "wmAP_phr": phrase, "score_wtd": score}

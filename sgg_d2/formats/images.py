@@ -14,6 +14,7 @@ from sgg_d2.limits import MAX_PIXELS
 from sgg_d2.outputs import replacing
 
 SUFFIXES = {".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+UNREAD_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef"}
 # Pillow goes by content, and would hand a PostScript file named .jpg to Ghostscript to run.
 FORMATS = ["JPEG", "PNG", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP"]
 
@@ -72,6 +73,7 @@ def read_size(path: Path) -> tuple[int, int]:
     with _opened(path) as image:
         width, height = image.size
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        sideways &= image.format != "TIFF"  # whose size Pillow has turned already
         image.draft("L", (1, 1))  # a JPEG then decodes at an eighth of its size
         image.load()
         return (height, width) if sideways else (width, height)

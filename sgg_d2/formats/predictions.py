@@ -103,6 +103,7 @@ def _parse(line: bytes, where: str) -> Record:
 
 
 def _is_cut(line: bytes) -> bool:
+    line = line.rstrip(b"\0")  # what a power cut can leave
     is_ours = any(line.startswith(start) or start.startswith(line) for start in _STARTS)
     return is_ours and not line.endswith(b"\n")
 

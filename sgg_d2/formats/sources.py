@@ -74,8 +74,13 @@ def input_sources(inputs: Sequence[Path]) -> list[Source]:
     root = os.path.commonpath([path if path.is_dir() else path.parent for path in inputs])
     paths = [p for path in inputs for p in (images.find_files(path) if path.is_dir() else [path])]
     if not paths:
-        raise InputError(f"{root}: there are no photos here. To run a video, name its file.")
-    return [Source(path, path.relative_to(root).as_posix()) for path in dict.fromkeys(paths)]
+        raise InputError(
+            f"{root}: there are no photos here. Save HEIC or raw ones as JPEG; to run a video, "
+            "name its file."
+        )
+    # A name from an old archive may be in no known encoding, and JSON can't hold it as it is.
+    names = {path: os.fsencode(path.relative_to(root).as_posix()) for path in paths}
+    return [Source(path, name.decode(errors="backslashreplace")) for path, name in names.items()]
 
 
 def annotated_sources(folder: Path, annotations: Annotations, task: str) -> list[Source]:

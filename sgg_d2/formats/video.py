@@ -41,18 +41,23 @@ def read_video(path: Path, every: int = 1) -> Iterator[Frame]:
                 raise InputError(f"{path}: it holds no picture")
             stream = container.streams.video[0]
             stream.thread_type = "AUTO"
-            numbers, packets, start = count(), 0, None
-            for packet in container.demux(stream):
-                packets += packet.size > 0
-                for frame, number in zip(packet.decode(), numbers, strict=False):
+            numbers, start, end = count(), None, 0.0
+            for packet in container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream is not stream:
+                    continue
+                for frame, number in zip(stream.decode(packet), numbers, strict=False):
                     seconds = number / USUAL_RATE if frame.time is None else frame.time
                     start = seconds if start is None else start
                     if number % every == 0:
                         rgb = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                         yield Frame(rgb, number, round(seconds - start, 3))
-            # An AVI also counts the frames that it leaves out as repeats.
-            if start is None or (packets < stream.frames and container.format.name != "avi"):
-                raise InputError(f"{path}: the video is cut short, after {packets} frame(s)")
+            # Other containers only guess their length.
+            is_declared = container.format.name.startswith(("mov", "matroska"))
+            length = (container.duration or 0) / av.time_base * is_declared
+            if start is None or end < 0.98 * length - 0.5:
+                raise InputError(f"{path}: the video is cut short, after {end:.1f} s")
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such video") from None
     except (av.FFmpegError, OSError) as error:

@@ -58,7 +58,7 @@ class Job:
     """
     Attributes:
         every: of a video's frames, each such one is run.
-        needs_replay: whether a video's frames are wanted again although all have their graphs.
+        needs_replay: whether a source lacks a drawing or the like, although it may have its graphs.
     """
 
     predictor: SceneGraphPredictor
@@ -69,11 +69,15 @@ class Job:
     needs_replay: Callable[[Source], bool]
 
     def pending(self, sources: Iterable[Source]) -> list[Source]:
-        return [x for x in sources if x.has_frames or not self.progress.finished(x)]
+        return [
+            x
+            for x in sources
+            if x.has_frames or not self.progress.finished(x) or self.needs_replay(x)
+        ]
 
-    def run(self, sources: Iterable[Source]) -> Iterator[Result | Failure]:
-        """Run this rank's share of the sources that are not finished."""
-        own = self.pending(sources)[comm.get_rank() :: comm.get_world_size()]
+    def run(self, pending: list[Source]) -> Iterator[Result | Failure]:
+        """Run this rank's share."""
+        own = pending[comm.get_rank() :: comm.get_world_size()]
         for has_frames, group in groupby(own, lambda source: source.has_frames):
             if has_frames:
                 for source in group:
@@ -103,7 +107,7 @@ class Job:
                     yield inputs
                     continue
                 graph = replace(next(graphs), file_name=source.file_name, image_id=source.image_id)
-                yield Result(source, graph, inputs["rgb"])
+                yield Result(source, graph, inputs["rgb"], not self.progress.finished(source))
 
     def _video(self, source: Source) -> Iterator[Result | Failure]:
         done, track, failures = self.progress.finished(source), Tracker(), list[Failure]()

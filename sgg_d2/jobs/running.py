@@ -72,7 +72,7 @@ def run_job(
 ) -> int:
     """Return how many inputs failed. Only the first rank counts them."""
     is_live = any(source.camera is not None for source in sources)
-    progress = Progress([*predictor.identity, outputs.scores, every])
+    progress = Progress([*predictor.identity(), outputs.scores, every])
     _start(sources, outputs, progress, is_live)
     job = Job(
         predictor,
@@ -82,13 +82,14 @@ def run_job(
         progress,
         needs_replay=lambda source: not all(path.exists() for path in outputs.files(source)),
     )
-    graphs = failures = 0
-    total = None if any(source.has_frames for source in sources) else len(job.pending(sources))
+    pending, graphs, failures = job.pending(sources), 0, 0
+    comm.synchronize()  # so that no rank has yet written what another's list depends on
+    total = None if any(source.has_frames for source in pending) else len(pending)
     hidden = None if comm.is_main_process() else True  # None: unless there is a terminal
     # A camera runs until it is stopped, which is then no fault.
     with suppress(*[KeyboardInterrupt] * is_live), ExitStack() as stack:
         own, shared = outputs.open(stack, progress, is_live)
-        results = gathered(_write(result, own) for result in job.run(sources))
+        results = gathered(_write(result, own) for result in job.run(pending))
         for result in tqdm(results, "Predicting", total, unit="graph", disable=hidden):
             _write(result, shared)
             if isinstance(result, Failure):

@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sgg_d2.engine.photo_graph import draw_highlights
+from sgg_d2.errors import InputError
 from sgg_d2.formats import graph_files
 from sgg_d2.formats.images import write_png
 from sgg_d2.formats.lines import packed
@@ -54,10 +55,14 @@ def table(path: Path, progress: Progress) -> Iterator[Writer]:
         if isinstance(result, Result) and result.is_new:
             append(encoded(graph_files.to_rows(result.graph.to_dict())))
 
+    earlier = map(encoded, map(graph_files.to_rows, progress.records()))
+    start = BOM_UTF8 + encoded([graph_files.COLUMNS]) + next(earlier, b"")  # Excel needs the mark
+    if progress.earlier and path.is_file():
+        with path.open("rb") as old:
+            if not start.startswith(old.read(len(start))):
+                raise InputError(f"{path} is not this job's table. Choose another --csv.")
     with replacing(path) as partial, partial.open("wb") as file:
-        file.write(BOM_UTF8)  # Excel reads UTF-8 only after it
-        earlier = map(graph_files.to_rows, progress.records())
-        file.writelines(map(encoded, chain([[graph_files.COLUMNS]], earlier)))
+        file.writelines(chain([start], earlier))
     with appending(path, fresh=False) as append:
         yield write
 
