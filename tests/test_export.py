@@ -294,8 +294,8 @@ def test_a_part_that_traces_wrongly_is_refused(
 
 
 def test_an_interrupted_export_leaves_nothing(predcls_run, refusal, monkeypatch):
-    monkeypatch.setattr(checking, "run_file", lambda *_: signal.raise_signal(signal.SIGINT))
-    refusal(predcls_run / "model", names=["new.onnx"], status=130)
+    monkeypatch.setattr(checking, "run_file", lambda *_: signal.raise_signal(signal.SIGTERM))
+    refusal(predcls_run / "model", names=["new.onnx"], status=143)
 
 
 def test_an_existing_file_or_folder_is_left_alone(predcls_run, tmp_path, capsys):
