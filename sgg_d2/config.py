@@ -78,6 +78,7 @@ def _add_relation_head(model: CfgNode) -> None:
     relation = model.RELATION = CfgNode()
     relation.TASK = "predcls"  # or "sgcls", "sgdet"
     relation.NUM_PREDICATES = 50  # without the background; filled in from the data
+    relation.PREDICATE_COUNTS = []  # in training; filled in from the data
     # Filled in from the weights. Without a detector, SGCls learns its own object classifier.
     relation.HAS_DETECTOR = True
 
@@ -93,6 +94,19 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.ADAPTER_DROPOUT = 0.0  # of whole channels, so that a few photos are not memorised
     relation.POOLER_RESOLUTION = 7
     relation.FC_DIM = 4096  # of the object features h and the union features u
+
+    # Describe a pair by its boxes' layout instead of its union's pixels, and an object by the maps'
+    # means over it and over the whole image.
+    relation.LAYOUT = CfgNode()
+    relation.LAYOUT.ENABLED = False
+    relation.LAYOUT.JITTER = 0.0  # in training, as a share of a box's size
+    relation.LAYOUT.VISUAL_DIM = 32
+    relation.LAYOUT.DROPOUT = 0.5  # of the means
+
+    # Learn a quick guess at which pairs matter, and at test time score only those.
+    relation.PAIR_FILTER = CfgNode()
+    relation.PAIR_FILTER.ENABLED = False
+    relation.PAIR_FILTER.KEEP = 400  # of an image's pairs; 0 for all
 
     relation.PAIRS_PER_IMAGE = 1024  # sampled in training
     relation.POSITIVE_FRACTION = 0.25
@@ -178,6 +192,10 @@ def _add_debiasing(cfg: CfgNode) -> None:
     relation.BACKGROUND_KEEP = 1.0  # HP's r: the share of the sampled background pairs that stays
     relation.FOREGROUND_REPEAT = 1  # HP's m: how often each sampled related pair occurs
 
+    relation.PRIOR_BIAS = False  # add each predicate's log count to its logit
+    # At test time, from 0 for the likeliest predicates to 1 for the most informative.
+    relation.BALANCE = 0.0
+
     # For training sets whose annotators had other predicates to choose from: for each of
     # DATASETS.TRAIN, whether it also learns offsets that take up its own habits.
     relation.SOURCE_OFFSETS = []
@@ -186,6 +204,7 @@ def _add_debiasing(cfg: CfgNode) -> None:
     loss.NAME = "cross_entropy"
     loss.REWEIGHTED = CfgNode({"BETA": 0.99999})
     loss.FOCAL = CfgNode({"GAMMA": 2.0, "ALPHA": 0.25})
+    loss.SIGMOID = CfgNode({"BACKGROUND_WEIGHT": 0.2})
     loss.EQL_V1 = CfgNode()
     loss.EQL_V1.THRESHOLD = 0.0  # the share of samples below which a class is rare; 0 for the tail
     loss.EQL_V1.SOFTMAX = False  # the form for tasks without a background
@@ -193,13 +212,8 @@ def _add_debiasing(cfg: CfgNode) -> None:
 
     relation.GCL = CfgNode()
     relation.GCL.ENABLED = False
-    relation.GCL.GROUPS = [
-        4,
-        6,
-        9,
-        19,
-        12,
-    ]  # sizes, commonest first; scaled to the predicates' number
+    # Sizes, commonest first, which are scaled to the number of predicates.
+    relation.GCL.GROUPS = [4, 6, 9, 19, 12]
     relation.GCL.DISTILLATION = 1.0
 
     # For DATALOADER.SAMPLER_TRAIN "BilevelSampler".
@@ -254,6 +268,8 @@ def _add_training(cfg: CfgNode) -> None:
     cfg.SOLVER.FINE_TUNE = False
     # As in the papers' code, multiply BASE_LR by IMS_PER_BATCH.
     cfg.SOLVER.RATE_PER_IMAGE = False
+    # If positive, end on a running average of the weights over about this share of the steps.
+    cfg.SOLVER.AVERAGED_SHARE = 0.0
     cfg.SOLVER.OPTIMIZER = "sgd"  # or "adamw"
     # What differs for the detector that is trained first when MODEL.WEIGHTS gives none.
     cfg.SOLVER.DETECTOR = CfgNode()

@@ -9,7 +9,7 @@ import numpy as np
 from sgg_d2.labels import box_iou
 
 SURE_OBJECT = 0.7  # of the best object's score
-LEAST_SHARE = 0.15  # of the best relation's score
+LEAST_SHARE = 0.3  # of the best relation's score
 RIVAL_SHARE = 0.7  # of the score of a relation that differs only in which box of a class it takes
 SAME_THING = 0.7  # IoU
 CANDIDATES = 200
@@ -25,9 +25,17 @@ def sure_objects(boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def choose_relations(
-    relations: np.ndarray, scores: np.ndarray, classes: np.ndarray, limit: int
+    relations: np.ndarray, scores: np.ndarray, related: np.ndarray, classes: np.ndarray, limit: int
 ) -> list[int]:
-    """Return up to `limit` rows of (P, 3) subject, object and predicate, which are best first."""
+    """Return up to `limit` rows of (P, 3) subject, object and predicate, which are best first.
+
+    `related` is each pair's chance of any predicate. It decides which way round a pair is shown,
+    since a rider divides it between "on" and "riding", and so may score below "carrying".
+    """
+    rows = {
+        (subject, object_): row
+        for row, (subject, object_, _) in enumerate(relations[:CANDIDATES].tolist())
+    }
     chosen: list[int] = []
     joined: set[frozenset[int]] = set()
     best: dict[tuple, float] = {}
@@ -42,5 +50,7 @@ def choose_relations(
         if (pair := frozenset([subject, object_])) not in joined:
             joined.add(pair)
             if scores[row] >= RIVAL_SHARE * rival:
-                chosen.append(row)
-    return chosen
+                other = rows.get((object_, subject), row)
+                is_surer = related[other] > related[row] and scores[other] > 0.5 * scores[row]
+                chosen.append(other if is_surer else row)
+    return sorted(chosen)

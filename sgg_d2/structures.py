@@ -114,7 +114,8 @@ class SceneGraph:
         graph = graph.select_objects(torch.from_numpy(is_sure))
         rows = torch.column_stack([graph.pairs, graph.predicates]).numpy()
         classes = graph.instances.pred_classes.numpy()
-        chosen = choose_relations(rows, graph.scores.numpy(), classes, limit)
+        related = graph.predicate_scores[:, 1:].sum(dim=1).numpy()
+        chosen = choose_relations(rows, graph.scores.numpy(), related, classes, limit)
         graph = graph.select_relations(torch.tensor(chosen, dtype=torch.int64))
         best = graph.instances.scores.argsort(descending=True, stable=True)[:LONE_OBJECTS]
         shown = graph.pairs if chosen else best

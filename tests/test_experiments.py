@@ -246,7 +246,7 @@ def test_tune_scores_each_weight_as_a_whole_run_would_and_saves_the_best(
 
 def test_tune_refuses_a_model_without_an_ensemble(predcls_run, data, tmp_path, capsys):
     flags = [f"--model={predcls_run / 'model'}", f"--data={data}", f"--output={tmp_path / 'tuned'}"]
-    assert main(["tune", *flags]) == 2
+    assert main(["tune", *flags, "--set=ensemble"]) == 2
     assert "no ensemble" in capsys.readouterr().err
 
 

@@ -72,7 +72,10 @@ def test_every_combination_trains_saves_and_predicts(build, parts, tmp_path):
 
 RELATION, PENET = "MODEL.RELATION.", ("none", "penet", "prototypes")
 DEBIASING = {
-    **{name: (f"+{name}", []) for name in ("reweighting", "focal", "eql_v1", "eql_v2", "gcl")},
+    **{
+        name: (f"+{name}", [])
+        for name in ("reweighting", "focal", "eql_v1", "eql_v2", "gcl", "sigmoid", "pair_filter")
+    },
     "background": ("", [f"{RELATION}BACKGROUND_KEEP", "0.25"]),
     "foreground": ("", [f"{RELATION}FOREGROUND_REPEAT", "2"]),
 }

@@ -23,9 +23,8 @@ from sgg_d2.formats.benchmarks import vrd
 from sgg_d2.labels import ImageLabels
 from sgg_d2.settings import load_config
 
-# How many varied copies of each set's images there are, in the order of SOURCE_OFFSETS.
-COPIES = {"gqa200": 18, "vcoco": 12, "spot-spatial": 2, "vrd": 6}
-JITTER = 0.08  # of a box's size; without it, the small sets' layouts are learned by heart
+# How often an epoch shows each set's images and their mirror images, in SOURCE_OFFSETS' order.
+COPIES = {"gqa200": 9, "vcoco": 6, "spot-spatial": 1, "vrd": 3}
 
 # VRD's bare verbs, as the other sets word them.
 WORDING = {
@@ -55,13 +54,11 @@ def read_sets(photos: Path, vrd_root: Path) -> dict[str, Annotations]:
     return sets | {"vrd": replace(own, vocabulary=replace(own.vocabulary, predicates=predicates))}
 
 
-def varied(image: ImageLabels, swapped: np.ndarray, rng: np.random.Generator) -> ImageLabels:
-    """Shake the boxes, and mirror half the images. `swapped` is each predicate's mirror image."""
-    sides = np.tile(image.boxes[:, 2:] - image.boxes[:, :2], 2)
-    boxes, relations = image.boxes + rng.normal(0, JITTER, sides.shape) * sides, image.relations
-    if rng.random() < 0.5:
-        boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
-        relations = np.c_[relations[:, :2], swapped[relations[:, 2]]]
+def mirrored(image: ImageLabels, swapped: np.ndarray) -> ImageLabels:
+    """`swapped` is each predicate's mirror image."""
+    boxes = image.boxes.copy()
+    boxes[:, [0, 2]] = image.width - boxes[:, [2, 0]]
+    relations = np.c_[image.relations[:, :2], swapped[image.relations[:, 2]]]
     return replace(image, boxes=boxes, relations=relations)
 
 
@@ -71,10 +68,10 @@ def run(sets: dict[str, Annotations], output: Path, overrides: list[str]) -> Non
         [vocabulary.predicate_index[MIRRORED.get(x, x)] for x in vocabulary.predicates]
     )
     cfg = load_config("ready/recipe", overrides)
-    rng = np.random.default_rng(None if cfg.SEED < 0 else cfg.SEED)
     for name, annotations in sets.items():
-        images = annotations.reindexed(vocabulary).images * COPIES[name]
-        register_images(f"ready_{name}", [varied(x, swapped, rng) for x in images], vocabulary)
+        images = annotations.reindexed(vocabulary).images
+        images = [*images, *(mirrored(image, swapped) for image in images)]
+        register_images(f"ready_{name}", images * COPIES[name], vocabulary)
     cfg.DATASETS.TRAIN, cfg.OUTPUT_DIR = tuple(f"ready_{name}" for name in sets), str(output)
     train(cfg)
 

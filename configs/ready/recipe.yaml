@@ -2,6 +2,7 @@
 _BASE_: ../small/layout.yaml
 MODEL:
   RELATION:
+    BALANCE: 0.15
     SOURCE_OFFSETS: [false, false, true, true]  # it words things as GQA and V-COCO do
 SOLVER:
   IMS_PER_BATCH: 40

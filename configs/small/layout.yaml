@@ -1,18 +1,13 @@
-# The ready model's design: it reads boxes and names, and no pixels.
-_BASE_: base.yaml
+# The ready model's design: our recipe without pixels, and with predicates known by their names.
+_BASE_: [base.yaml, ../options/best.yaml]
 MODEL:
   RELATION:
     IN_FEATURES: []
-    FC_DIM: 256
-    PAIRS_PER_IMAGE: 300  # nearly all, since each pair looks at its rivals
-    FREQUENCY_BIAS: false
+    BALANCE: 0.0
     CONTEXT:
-      NAME: rivals
-      HIDDEN_DIM: 256
-    EMBEDDING:
-      NAME: residual
+      DROPOUT: 0.2
     CLASSIFIER:
       NAME: text
 SOLVER:
-  BASE_LR: 0.0015
+  BASE_LR: 0.002
 OUTPUT_DIR: output/small/layout

@@ -18,6 +18,7 @@ from sgg_d2.benchmark.timing import Stages, count_flops, median_seconds, now, pe
 from sgg_d2.checkpoint import save_bundle
 from sgg_d2.engine.loaders import build_train_loader
 from sgg_d2.engine.predictor import SceneGraphPredictor
+from sgg_d2.engine.trainer import repeatable
 from sgg_d2.evaluation import SceneGraphMetrics
 from sgg_d2.kernels import fast_linear
 from sgg_d2.labels import ImageLabels
@@ -121,7 +122,7 @@ def training(job: Job) -> Result:
     """One step of the real trainer, with its loading: of JPEGs, or of a config's cached maps."""
     trainer = workloads.random_trainer(job.cfg, job.scratch)
     trainer.bare_model.precision = job.precision
-    with EventStorage():
+    with EventStorage(), repeatable(job.cfg.MODEL.DEVICE):
         trainer.run_step()  # the first, which allocates, is not warm-up enough
         taken = median_seconds(trainer.run_step, job.repeats)
         result = {"seconds": taken, "images_per_second": job.cfg.SOLVER.IMS_PER_BATCH / taken}

@@ -82,6 +82,9 @@ def read_bundle(folder: Path) -> tuple[dict[str, Tensor], CfgNode, Vocabulary]:
         raise InputError(
             f"{folder / MANIFEST}: it must list {sizes[0]} objects and {sizes[1]} predicates."
         )
+    counts = cfg.MODEL.RELATION.PREDICATE_COUNTS
+    if cfg.MODEL.RELATION_ON and len(counts) not in (0, sizes[1] - 1):
+        raise InputError(f"{folder / CONFIG}: PREDICATE_COUNTS must have {sizes[1] - 1} numbers.")
     return state, cfg, vocabulary
 
 

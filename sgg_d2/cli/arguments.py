@@ -47,6 +47,8 @@ def add_model(parser: ArgumentParser) -> None:
     )
     add("--detector", metavar="NAME|DIR", help="find objects with this Hugging Face model")
     add("--predicates", type=_names, metavar="A,B", help="choose among these only")
+    add("--balance", type=float, metavar="B", help="0: likeliest predicates; 1: most informative")
+    add("--keep-pairs", type=int, metavar="N", help="through a model's pair filter; 0 for all")
     add("--text-encoder", metavar="NAME", help="what reads new names; default: the bundle's")
 
 
@@ -55,7 +57,8 @@ def model_options(args: Namespace) -> dict[str, Any]:
     from sgg_d2.registry import load_plugins
 
     load_plugins(args.plugin)
-    return {key: getattr(args, key) for key in ("model", "detector", "predicates", "text_encoder")}
+    keys = ("model", "detector", "predicates", "balance", "keep_pairs", "text_encoder")
+    return {key: getattr(args, key) for key in keys}
 
 
 def _names(text: str) -> list[str]:

@@ -1,9 +1,11 @@
-"""Choose HP's ensemble weights on val, and write them into a new bundle."""
+"""Choose a model's balance, or HP's ensemble weights, on val, and write a new bundle."""
 
 import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from sgg_d2.cli.arguments import add_plugins, add_precision
@@ -20,13 +22,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data", type=Path, required=True, metavar="DIR", help="a dataset folder with a val split")
     add("--output", type=Path, required=True, metavar="BUNDLE")
     add(
+        "--set",
+        choices=["balance", "ensemble", "both"],
+        help="default: the ensemble if the model has one, and else the balance",
+    )
+    add(
         "--values",
         type=float,
         nargs="+",
         default=VALUES,
-        help=f"for each weight; default: {VALUES}",
+        help=f"for each ensemble weight; default: {VALUES}",
     )
-    add("--metric", default="MR@100", help="what to maximise (default: MR@100)")
+    add("--metric", help="what to maximise (default: F@50, and for the ensemble MR@100)")
     add_precision(parser)
     add_plugins(parser)
 
@@ -39,20 +46,30 @@ def run(args: Namespace) -> None:
 
     from sgg_d2.checkpoint import save_bundle
     from sgg_d2.experiments.splits import BundleOnSplit
-    from sgg_d2.experiments.tuning import tune
+    from sgg_d2.experiments.tuning import has_ensemble, tune_balance, tune_ensemble
     from sgg_d2.registry import load_plugins
 
     load_plugins(args.plugin)
     job = BundleOnSplit.open(args.model, args.data, "val", args.precision)
-    result = tune(job, args.values, args.metric)
+    what = args.set or ("ensemble" if has_ensemble(job) else "balance")
+    results = {}
+    if what != "balance":
+        result = results["tuning.json"] = tune_ensemble(job, args.values, args.metric or "MR@100")
+        _show(result, "alphas", [level.upper() for level in result["levels"]])
+    if what != "ensemble":
+        result = results["balance.json"] = tune_balance(job, args.metric or "F@50")
+        _show(result, "balance", ["balance"])
     save_bundle(args.output, job.model, job.cfg, job.vocabulary)
-    save_report(result, args.output / "tuning.json")
+    for name, result in results.items():
+        save_report(result, args.output / name)
+    print(f"Wrote {args.output}.")
 
-    columns = list(dict.fromkeys(["R@100", "mR@100", args.metric]))
-    rows = []
+
+def _show(result: dict[str, Any], key: str, headings: list[str]) -> None:
+    k = result["metric"].partition("@")[2] or 100
+    columns, rows = list(dict.fromkeys([f"R@{k}", f"mR@{k}", result["metric"]])), []
     for row in result["grid"]:
-        marks = [mark for mark in ("before", "chosen") if result[mark] == row["alphas"]]
-        rows.append([*row["alphas"], *(row[key] for key in columns), " and ".join(marks)])
-    formats = ["g"] * len(result["levels"]) + [".2f"] * len(columns)
-    print(tabulate(rows, [*map(str.upper, result["levels"]), *columns, ""], floatfmt=formats))
-    print(f"Wrote {args.output}, with the weights {result['chosen']}.")
+        marks = [mark for mark in ("before", "chosen") if result[mark] == row[key]]
+        rows.append([*np.ravel(row[key]), *(row[name] for name in columns), " and ".join(marks)])
+    formats = ["g"] * len(headings) + [".2f"] * len(columns)
+    print(tabulate(rows, [*headings, *columns, ""], floatfmt=formats), end="\n\n")

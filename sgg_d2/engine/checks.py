@@ -15,6 +15,8 @@ from sgg_d2.errors import InputError, abridged, unknown_name
 from sgg_d2.evaluation import EVALUATORS
 from sgg_d2.settings import default_config
 
+MAX_BALANCE = 2
+
 # Of detectron2's options, what the trainer implements. Crops and vertical flips are left out
 # because they change what relations mean.
 _CHOICES: dict[str, list[Any]] = {
@@ -64,7 +66,11 @@ _RANGES = {
     "DATASETS.NOVEL.WITHHOLD_EVERY": (0, inf),
     "DATASETS.SHOTS": (0, inf),
     "MODEL.RELATION.BACKGROUND_KEEP": (0, 1),
+    "MODEL.RELATION.BALANCE": (0, MAX_BALANCE),
     "MODEL.RELATION.HEAD_FRACTION": (0, 1),
+    "MODEL.RELATION.LAYOUT.DROPOUT": (0, 1),
+    "MODEL.RELATION.LOSS.SIGMOID.BACKGROUND_WEIGHT": (0, inf),
+    "MODEL.RELATION.PAIR_FILTER.KEEP": (0, inf),
     "MODEL.RELATION.LOSS.EQL_V1.THRESHOLD": (0, 1),
     "MODEL.RELATION.LOSS.FOCAL.ALPHA": (0, 1),
     "MODEL.RELATION.LOSS.FOCAL.GAMMA": (0, inf),
@@ -75,13 +81,13 @@ _RANGES = {
 # What may differ between training and later use: places, and test-time sizes and thresholds.
 _FREE = re.compile(
     r"DEVICE|\.WEIGHTS|FILE|(TEXT_ENCODER|BERT).NAME|_TEST|CHUNK|LATE_NMS|\.HEAD_(FRACTION|COUNT)"
-    r"|HAS_DETECTOR"
+    r"|HAS_DETECTOR|PREDICATE_COUNTS|FILTER\.KEEP"
 )
 _MODEL = ("MODEL.", "INPUT.FORMAT", "SOLVER.OPTIMIZER")
 # What else makes the method, and so must last until training ends.
 _METHOD = re.compile(r"\.HEAD_FRACTION|SAMPLER_TRAIN|BILEVEL|SHOTS|EXTRA_RELATIONS|WITHHOLD")
 # Test-time choices that make it another method, and so change only on request.
-_ON_REQUEST = re.compile(r"ALPHAS|RELATION_NMS|TDE")
+_ON_REQUEST = re.compile(r"ALPHAS|BALANCE|RELATION_NMS|TDE")
 
 
 def check_settings(cfg: CfgNode) -> None:
@@ -136,7 +142,8 @@ def check_same_model(
     if differences:
         raise InputError(
             f"{source} was trained with {abridged(differences, 5)}. Use its own config and task. "
-            "With --eval-only, ALPHAS, RELATION_NMS and TDE can be set on the command line."
+            "With --eval-only, ALPHAS, BALANCE, RELATION_NMS and TDE can be set on the command "
+            "line."
         )
 
 

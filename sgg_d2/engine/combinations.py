@@ -107,8 +107,13 @@ def _debiasing_rules(cfg: CfgNode) -> Rules:
         "rare classes. Leave them out.",
     )
     yield (
-        gcl and relation.LOSS.NAME.startswith("eql"),
-        "GCL distils softmax distributions, which EQL does not train. Choose one of the two.",
+        gcl and relation.LOSS.NAME.startswith(("eql", "sigmoid")),
+        "GCL distils softmax distributions, which EQL and sigmoids do not train. Choose one.",
+    )
+    yield (
+        (by_distance or "bp" not in _levels(cfg)) and relation.PAIR_FILTER.ENABLED,
+        "The pair filter learns from the predicate loss's probabilities, and a model without BP, "
+        "or without e_sim, has none. Put that back.",
     )
     yield (
         gcl and _base_format(cfg) not in (None, "ctp"),
@@ -171,8 +176,9 @@ def _prompt_rules(cfg: CfgNode) -> Rules:
         "classifier with BP_FORMAT rp, or with CLASS_SPECIFIC False.",
     )
     yield (
-        relation.FREQUENCY_BIAS,
-        "Novel predicates have no counts for the frequency bias. Set FREQUENCY_BIAS False.",
+        relation.FREQUENCY_BIAS or relation.PRIOR_BIAS,
+        "Novel predicates have no counts for the frequency bias. Set FREQUENCY_BIAS False, and "
+        "PRIOR_BIAS too.",
     )
     yield (
         relation.LOSS.NAME.startswith("eql"),

@@ -30,6 +30,7 @@ def with_predicates(
     relation = cfg.MODEL.RELATION
     relation.NUM_PREDICATES = len(vocabulary.predicates) - 1
     relation.CLASSIFIER.HP.LEVELS = ["bp"]
+    relation.PREDICATE_COUNTS, relation.BALANCE = [], 0.0
     relation.GCL.ENABLED = relation.GRADIENT_STATISTICS = False
     copy = build_model(cfg).eval()
 

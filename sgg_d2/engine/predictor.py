@@ -18,6 +18,7 @@ from sgg_d2.checkpoint import load_bundle, ready
 from sgg_d2.checkpoint.bundle import CONFIG, MANIFEST
 from sgg_d2.checkpoint.weights import fingerprint
 from sgg_d2.data.mapper import View, image_input
+from sgg_d2.engine.checks import MAX_BALANCE
 from sgg_d2.engine.given import GivenObjects, Photo, as_rgb
 from sgg_d2.engine.hub_detector import HubDetector
 from sgg_d2.engine.naming import NamedModel
@@ -50,6 +51,8 @@ class SceneGraphPredictor:
         detector: str | PathLike | None = None,
         predicates: Sequence[str] | None = None,
         text_encoder: str | None = None,
+        balance: float | None = None,
+        keep_pairs: int | None = None,
     ):
         """
         Args:
@@ -61,6 +64,9 @@ class SceneGraphPredictor:
             detector: a Hugging Face name or folder, to find and name the objects that aren't given.
             predicates: the only ones to choose among; free text, for a model that reads it.
             text_encoder: where to find the one that reads new names, if not by the bundle's name.
+            balance: from 0 for the likeliest predicates to 1 for the most informative.
+            keep_pairs: how many its pair filter lets through, or 0 for all. By default both of
+                these are the bundle's.
         """
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be positive or None, not {top_k}.")
@@ -77,6 +83,7 @@ class SceneGraphPredictor:
         if predicates is not None:
             self._predicates = self.names.choose_predicates(predicates)
         self.model, self.cfg = self.names.model, self.names.cfg
+        self._set_dials(balance, keep_pairs)
         self.model.specialize(precision)
         if compile:
             self.model.backbone.compile()
@@ -84,6 +91,26 @@ class SceneGraphPredictor:
         self.task: str = self.model.task
         self.top_k = top_k
         self.view = View.for_test(self.cfg)
+
+    def _set_dials(self, balance: float | None, keep_pairs: int | None) -> None:
+        head, relation = self.model.relation_head, self.cfg.MODEL.RELATION
+        amount = relation.BALANCE if balance is None else balance
+        if not 0 <= amount <= MAX_BALANCE:
+            raise InputError(f"the balance is from 0 to {MAX_BALANCE}, not {amount}.")
+        if amount and not relation.PREDICATE_COUNTS:
+            raise InputError(
+                "a balance needs the predicates' training counts, which this model lacks. "
+                "`sgg-d2 tune --set balance` adds them from its dataset."
+            )
+        head.balance.amount = amount
+        if keep_pairs is not None and (keep_pairs < 0 or (keep_pairs and not head.pair_filter)):
+            raise InputError(
+                f"keeping {keep_pairs} pairs takes a positive number, and a model trained with "
+                "+pair_filter."
+            )
+        if keep_pairs is not None and head.pair_filter:
+            head.pair_filter.keep = keep_pairs
+        self._dials = float(amount), head.pair_filter and head.pair_filter.keep
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -93,7 +120,7 @@ class SceneGraphPredictor:
     def identity(self) -> list[Any]:
         """Return what tells its graphs from another's, whatever the precision and the device."""
         detector = fingerprint(self.detector.network) if "detector" in vars(self) else None
-        return [self._bundle, detector, self._predicates, self.top_k]
+        return [self._bundle, detector, self._predicates, self._dials, self.top_k]
 
     @cached_property
     def detector(self) -> HubDetector:

@@ -14,6 +14,7 @@ from sgg_d2.data import register_folder
 from sgg_d2.data.novel import BASE_SUFFIX, has_novel_split, register_novel_splits, withholds
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
+from sgg_d2.engine.loaders import training_statistics
 from sgg_d2.errors import InputError
 from sgg_d2.formats.folder import read_folder
 from sgg_d2.formats.triplets import read_triplets
@@ -58,6 +59,8 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
         statistics = statistics_of(cfg.DATASETS.TRAIN)
         classes = statistics.predicates if model.RELATION_ON else statistics.objects
         relation.HEAD_FRACTION = classes.fraction_above(relation.HEAD_COUNT)
+    if model.RELATION_ON:
+        relation.PREDICATE_COUNTS = _predicate_counts(cfg, checkpoint or {})
     fill_in_language(model)
 
     sided = [name for name in vocabulary.predicates if re.search("(?i)left|right", name)]
@@ -66,6 +69,14 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
         cfg.INPUT.RANDOM_FLIP = "none"
     cfg.freeze()
     return cfg, vocabulary
+
+
+def _predicate_counts(cfg: CfgNode, checkpoint: dict[str, Any]) -> list[int]:
+    """A trained head keeps the counts that it was trained with, whatever it is now scored on."""
+    saved = checkpoint.get("settings", {}).get("MODEL", {}).get("RELATION", {})
+    if saved.get("PREDICATE_COUNTS") and has_relation_head(checkpoint["model"]):
+        return list(saved["PREDICATE_COUNTS"])
+    return training_statistics(cfg).predicates.counts[1:].tolist()
 
 
 def fill_in_language(model: CfgNode) -> None:

@@ -20,6 +20,7 @@ from torch import nn
 from sgg_d2.checkpoint import SceneGraphCheckpointer
 from sgg_d2.data.order import seed_step
 from sgg_d2.engine import loaders, solver
+from sgg_d2.engine.averaging import WeightAverage
 from sgg_d2.engine.validation import Validation
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import SceneGraphEvaluator
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def _repeatable(device: str) -> Iterator[None]:
+def repeatable(device: str) -> Iterator[None]:
     """Without this, CPU threads add up the gradients of indexing in whatever order they come."""
     if device != "cpu" or torch.are_deterministic_algorithms_enabled():
         yield
@@ -93,8 +94,10 @@ class SceneGraphTrainer(DefaultTrainer):
             yield batch
 
     def build_hooks(self) -> list[HookBase | None]:
-        # Validation comes before any saving, so that its state is in the checkpoint.
-        result = [hooks.IterationTimer(), hooks.LRScheduler(), self.validation]
+        # Those with a state come before any saving, so that it is in the checkpoint.
+        steps = self.cfg.SOLVER.AVERAGED_SHARE * self.max_iter
+        average = WeightAverage(self.bare_model, steps) if steps > 0 else None
+        result = [hooks.IterationTimer(), hooks.LRScheduler(), average, self.validation]
         if comm.is_main_process():
             result += [
                 hooks.PeriodicCheckpointer(self.checkpointer, self.cfg.SOLVER.CHECKPOINT_PERIOD),
@@ -134,7 +137,7 @@ class SceneGraphTrainer(DefaultTrainer):
     def _run_steps(self) -> None:
         _ = self.loader  # whose cache takes a while to fill, and needs no saving
         try:
-            with on_signal(partial(setattr, self, "signal")), _repeatable(self.cfg.MODEL.DEVICE):
+            with on_signal(partial(setattr, self, "signal")), repeatable(self.cfg.MODEL.DEVICE):
                 TrainerBase.train(self, self.start_iter, self.max_iter)
             self.iter = self.max_iter - 1  # which detectron2 leaves one further
         except FloatingPointError as error:

@@ -26,7 +26,8 @@ class RelationBatch:
         class_boxes: (N, C, 4) each object's box under each class, in SGDet inference.
         related: (F, 2) the sampled pairs that have a predicate, in training.
         image_sizes: each resized image's height and width.
-        pairs: (P, 2) the pairs to score: the sampled ones in training, and otherwise all.
+        pairs: (P, 2) the pairs to score: sampled in training, and otherwise all or a filter's.
+        pair_counts: how many of those each image has, in inference.
         pool_unions: what :meth:`unions` calls.
     """
 
@@ -45,6 +46,7 @@ class RelationBatch:
     pool_unions: Callable[["RelationBatch"], Iterator[tuple[Tensor, Tensor]]] | None = None
     pairs_per_chunk: int = 1024
     given_scores: Tensor | None = None
+    pair_counts: Sequence[int] = ()
 
     def unions(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield `pairs` in chunks, at least one, each with its (chunk, D) union features."""

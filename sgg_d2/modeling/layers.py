@@ -69,7 +69,9 @@ class BatchNorm(nn.BatchNorm1d):
     def forward(self, rows: Tensor) -> Tensor:
         if len(rows) > 1:
             return super().forward(rows)
-        return F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias)
+        return F.batch_norm(
+            rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
 
 
 class ObjectEmbedding(nn.Embedding):

@@ -1,14 +1,20 @@
-"""Features from the boxes alone, for a model that reads no pixels."""
+"""Features of where boxes lie, which need no pixels of any pair, and perhaps none at all."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.structures import Instances
+from detectron2.layers import ShapeSpec
+from detectron2.modeling.poolers import convert_boxes_to_pooler_format
+from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
+from sgg_d2.errors import unknown_name
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.inclusive import extent
+from sgg_d2.modeling.layers import BatchNorm
+from sgg_d2.modeling.pooling import GatherAlign, as_pooled
 
 PLACE_DIM, PAIR_DIM = 7, 38
 
@@ -59,31 +65,79 @@ def pair_code(batch: RelationBatch, pairs: Tensor) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
+class Appearance(nn.Module):
+    """What each object and its whole scene look like, from the maps' means over them.
+
+    A few hundred photos are soon learned by heart, so little gets through, and not every time.
+    """
+
+    def __init__(self, shapes: list[ShapeSpec], dim: int, *, width: int, dropout: float):
+        super().__init__()
+        self.poolers = nn.ModuleList(GatherAlign((1, 1), 1 / x.stride, 4, True) for x in shapes)
+        channels = sum(shape.channels for shape in shapes)
+        self.norm = BatchNorm(channels, eps=1e-3, momentum=0.05)
+        self.object, self.scene = (
+            nn.Sequential(
+                *(nn.Dropout(dropout), nn.Linear(channels, width), nn.Linear(width, dim)),
+                nn.Dropout1d(dropout / 2),  # of whole rows
+            )
+            for _ in range(2)
+        )
+
+    def forward(self, maps: list[Tensor], objects: list[Instances]) -> Tensor:
+        scenes = [(extent(x.image_size) * torch.tensor([0, 0, 1, 1])).to(x.boxes) for x in objects]
+        boxes = [Boxes(torch.cat([x[None], y.boxes])) for x, y in zip(scenes, objects, strict=True)]
+        rois = convert_boxes_to_pooler_format(boxes)
+        pooled = [pool(x, rois).flatten(1) for pool, x in zip(self.poolers, maps, strict=True)]
+        images = self.norm(torch.cat(pooled, dim=1).float()).split(
+            [x.tensor.shape[0] for x in boxes]
+        )
+        return torch.cat([self.object(rows[1:]) + self.scene(rows[:1]) for rows in images]) / 2
+
+
 class LayoutFeatures(nn.Module):
     """Takes the place of :class:`RegionFeatures`, with learned codes of where the boxes lie."""
 
     margin = 0
 
     @configurable
-    def __init__(self, *, dim: int):
+    def __init__(self, *, dim: int, names: list[str], appearance: Appearance | None, jitter: float):
+        """`jitter` shakes the boxes in training, by that share of their size."""
         super().__init__()
-        self.output_dim = dim
-        self.adapters = nn.ModuleDict()  # it pools no map
+        self.output_dim, self.jitter = dim, jitter
+        self.adapters = nn.ModuleDict({name: nn.Identity() for name in names})
+        self.appearance = appearance
         self.head = nn.Linear(PLACE_DIM, dim)
         self.union = nn.Sequential(nn.Linear(PAIR_DIM, dim), nn.GELU(), nn.Linear(dim, dim))
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict:
-        return {"dim": cfg.MODEL.RELATION.FC_DIM}
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
+        relation, appearance = cfg.MODEL.RELATION, None
+        names, options, dim = relation.IN_FEATURES, relation.LAYOUT, relation.FC_DIM
+        for name in set(names) - input_shape.keys():
+            raise unknown_name("MODEL.RELATION.IN_FEATURES entry", name, input_shape)
+        if shapes := [input_shape[name] for name in names]:
+            appearance = Appearance(shapes, dim, width=options.VISUAL_DIM, dropout=options.DROPOUT)
+        return {"dim": dim, "names": names, "appearance": appearance, "jitter": options.JITTER}
 
     def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
-        return []
+        return [as_pooled(features[name], gathers=features[name].is_cpu) for name in self.adapters]
+
+    def _shaken(self, boxes: Tensor) -> Tensor:
+        if not (self.training and self.jitter):
+            return boxes
+        return boxes + self.jitter * _sides(boxes).repeat(1, 2) * torch.randn_like(boxes)
 
     def objects(self, maps: list[Tensor], objects: list[Instances]) -> Tensor:
-        codes = [place_code(x.boxes, extent(x.image_size)[None, :2].to(x.boxes)) for x in objects]
-        return self.head(torch.cat(codes))
+        codes = [
+            place_code(self._shaken(x.boxes), extent(x.image_size)[None, :2].to(x.boxes))
+            for x in objects
+        ]
+        places = self.head(torch.cat(codes))
+        return places if self.appearance is None else places + self.appearance(maps, objects)
 
     def unions(self, maps: list[Tensor], batch: RelationBatch) -> Iterator[tuple[Tensor, Tensor]]:
+        batch = replace(batch, boxes=self._shaken(batch.boxes))
         for pairs in batch.in_chunks(batch.pairs):
             yield pairs, self.union(pair_code(batch, pairs))
 

@@ -44,12 +44,14 @@ class PairSampler:
     margin: int = 0  # 1 for inclusive corners
     background_keep: float = 1.0  # the share of the drawn background pairs that stays
     foreground_repeat: int = 1
+    flagged: int = 0  # R, if each row is to end in flags of all the pair's predicates
 
     def on_annotations(self, relations: Tensor, num_objects: int) -> Tensor:
         """Sample among the annotated boxes, whose unrelated pairs are all background."""
         related = relations.new_zeros(num_objects, num_objects, dtype=torch.bool)
         related[relations[:, 0], relations[:, 1]] = True
-        return self._sample(one_predicate_per_pair(relations, num_objects), ~related)
+        rows = self._sample(one_predicate_per_pair(relations, num_objects), ~related)
+        return self._with_flags(rows, relations, torch.eye(num_objects, dtype=torch.bool))
 
     def on_detections(self, relations: Tensor, targets: Instances, detections: Instances) -> Tensor:
         """Sample among detections, each of which stands for the annotations that it matches."""
@@ -57,7 +59,7 @@ class PairSampler:
             grow(targets.gt_boxes.tensor, self.margin), grow(detections.boxes, self.margin)
         )
         iou *= (iou > MATCH_IOU) & (targets.gt_classes[:, None] == detections.target_labels)
-        relations = one_predicate_per_pair(relations, len(targets))
+        every, relations = relations, one_predicate_per_pair(relations, len(targets))
         quality = iou[relations[:, 0], :, None] * iou[relations[:, 1], None, :]  # (G, N, N)
         quality.diagonal(dim1=1, dim2=2).zero_()
 
@@ -68,7 +70,18 @@ class PairSampler:
         foreground = torch.stack([subjects, objects, relations[:, 2:].expand_as(cells)], dim=2)
 
         matched = detections.target_labels != self.num_classes
-        return self._sample(foreground[keys > 0], matched[:, None] & matched & ~quality.any(dim=0))
+        rows = self._sample(foreground[keys > 0], matched[:, None] & matched & ~quality.any(dim=0))
+        return self._with_flags(rows, every, iou.T > 0)
+
+    def _with_flags(self, rows: Tensor, relations: Tensor, stands_for: Tensor) -> Tensor:
+        """`stands_for` is (N, M): which annotated objects each of the rows' objects is."""
+        if not self.flagged:
+            return rows
+        relations = relations[relations[:, 2] != IGNORED]
+        subjects, objects = (stands_for[rows[:, end]][:, relations[:, end]] for end in (0, 1))
+        counts = rows.new_zeros(len(rows), self.flagged)
+        counts.index_add_(1, relations[:, 2], (subjects & objects).long())
+        return torch.cat([rows, counts.clamp(max=1)], dim=1)
 
     def _sample(self, foreground: Tensor, is_background: Tensor) -> Tensor:
         background = is_background.fill_diagonal_(False).nonzero()

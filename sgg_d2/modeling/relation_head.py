@@ -17,6 +17,7 @@ from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
 from sgg_d2.modeling.debias import (
     LOSSES,
+    Balance,
     FrequencyBias,
     GroupLearning,
     PredicateLoss,
@@ -30,6 +31,7 @@ from sgg_d2.modeling.inclusive import extent
 from sgg_d2.modeling.inference import final_objects, rank_relations
 from sgg_d2.modeling.layers import MASKED
 from sgg_d2.modeling.layout import LayoutFeatures
+from sgg_d2.modeling.pair_filter import PairFilter
 from sgg_d2.modeling.pairs import PairSampler, all_pairs
 from sgg_d2.modeling.union import distinct_unions
 from sgg_d2.structures import SceneGraph
@@ -55,6 +57,7 @@ class RelationHead(nn.Module):
         classifier: Classifier,
         frequency_bias: FrequencyBias | None,
         loss: PredicateLoss,
+        balance: Balance,
         sampler: PairSampler,
         on_detections: bool,
         pairs_per_chunk: int,
@@ -65,6 +68,8 @@ class RelationHead(nn.Module):
         groups: GroupLearning | None = None,
         gradients: GradientStatistics | None = None,
         source_offsets: SourceOffsets | None = None,
+        pair_filter: PairFilter | None = None,
+        prior_bias: bool = False,
     ):
         """
         Args:
@@ -89,6 +94,9 @@ class RelationHead(nn.Module):
         self.groups = groups
         self.gradients = gradients
         self.source_offsets = source_offsets
+        self.balance = balance
+        self.pair_filter = pair_filter
+        self.prior_bias = prior_bias
         self.predicates: Tensor | None = None  # if set, the only ones that graphs have, in order
         if tde and not (
             isinstance(embedding, CausalEmbedding) and hasattr(context, "mean_content")
@@ -101,13 +109,14 @@ class RelationHead(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
         relation, num_classes = cfg.MODEL.RELATION, cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        regions = RegionFeatures(cfg, input_shape) if relation.IN_FEATURES else LayoutFeatures(cfg)
+        by_layout = relation.LAYOUT.ENABLED or not relation.IN_FEATURES
+        regions = (LayoutFeatures if by_layout else RegionFeatures)(cfg, input_shape)
         context = CONTEXTS.build(cfg, regions.output_dim)
         embedding = EMBEDDINGS.build(
             cfg, context.output_dim, context.pair_dim or regions.output_dim
         )
         num_predicates, flags = relation.NUM_PREDICATES + 1, relation.SOURCE_OFFSETS
-        object_classifier = frequency_bias = groups = gradients = None
+        object_classifier = frequency_bias = groups = gradients = pair_filter = None
         if relation.TASK == "sgcls" and not relation.HAS_DETECTOR:
             object_classifier = nn.Linear(regions.output_dim, num_classes + 1)
         if relation.FREQUENCY_BIAS:
@@ -119,6 +128,9 @@ class RelationHead(nn.Module):
             )
         if relation.GRADIENT_STATISTICS:
             gradients = GradientStatistics(classifier, num_predicates)
+        if relation.PAIR_FILTER.ENABLED:
+            pair_filter = PairFilter(regions.output_dim, num_classes, relation.PAIR_FILTER.KEEP)
+        loss = LOSSES.build(cfg)
         return {
             "regions": regions,
             "object_classifier": object_classifier,
@@ -126,7 +138,10 @@ class RelationHead(nn.Module):
             "embedding": embedding,
             "classifier": classifier,
             "frequency_bias": frequency_bias,
-            "loss": LOSSES.build(cfg),
+            "loss": loss,
+            "balance": Balance(relation.PREDICATE_COUNTS, relation.BALANCE),
+            "prior_bias": relation.PRIOR_BIAS,
+            "pair_filter": pair_filter,
             "groups": groups,
             "gradients": gradients,
             "source_offsets": SourceOffsets(flags, num_predicates) if flags else None,
@@ -137,6 +152,7 @@ class RelationHead(nn.Module):
                 regions.margin,
                 relation.BACKGROUND_KEEP,
                 relation.FOREGROUND_REPEAT,
+                num_predicates * loss.takes_all,
             ),
             "on_detections": relation.TASK == "sgdet",
             "pairs_per_chunk": relation.PAIRS_PER_CHUNK,
@@ -171,10 +187,10 @@ class RelationHead(nn.Module):
 
         `sources` are the images' places in `DATASETS.TRAIN`.
         """
-        pairs = _number_globally([rows[:, :2] for rows in samples], [len(x) for x in objects])
-        predicates = torch.cat(samples)[:, 2]
-        pairs, predicates, related = (
-            rows.to(objects[0].boxes.device) for rows in (pairs, predicates, pairs[predicates > 0])
+        pairs = torch.cat(_number_globally([x[:, :2] for x in samples], list(map(len, objects))))
+        labels = torch.cat(samples)[:, 2:]  # the drawn predicate, and perhaps flags of all
+        pairs, labels, related = (
+            rows.to(objects[0].boxes.device) for rows in (pairs, labels, pairs[labels[:, 0] > 0])
         )
         batch = self._collate(features, objects)
         batch = replace(batch, pairs=pairs, pairs_per_chunk=max(len(pairs), 1), related=related)
@@ -183,11 +199,17 @@ class RelationHead(nn.Module):
 
         ((_, union),) = self._unions(batch, context)
         embeddings = self.embedding(self.embedding.prepare(context, batch), pairs, union)
-        triplets = torch.column_stack([classes[pairs], predicates])
+        triplets = torch.column_stack([classes[pairs], labels[:, 0]])
         offsets = None
         if self.source_offsets is not None and sources is not None:
             offsets = self.source_offsets(pairs.new_tensor(sources)[batch.image_index[pairs[:, 0]]])
-        losses = self._predicate_losses(embeddings, triplets, context.labels[pairs], offsets)
+        targets = labels[:, 1:] if self.loss.takes_all else labels[:, 0]
+        logits, losses = self._predicate_losses(
+            embeddings, triplets, targets, context.labels[pairs], offsets
+        )
+        if self.pair_filter is not None and logits is not None:
+            probs = self.balance(self.loss.probabilities(logits.detach()))
+            losses["loss_filter"] = self.pair_filter.loss(batch, probs)
         if context.logits is not None:
             losses["loss_object"] = cross_entropy(context.logits, classes)
         if self.object_classifier is not None:
@@ -195,15 +217,20 @@ class RelationHead(nn.Module):
         return losses | context.losses
 
     def _predicate_losses(
-        self, embeddings: Tensor, triplets: Tensor, classes: Tensor, offsets: Tensor | None
-    ) -> dict[str, Tensor]:
+        self,
+        embeddings: Tensor,
+        triplets: Tensor,
+        targets: Tensor,
+        classes: Tensor,
+        offsets: Tensor | None,
+    ) -> tuple[Tensor | None, dict[str, Tensor]]:
         """`classes` are the (P, 2) labels that the context chose, and `triplets` the true ones."""
         logits, losses = self.classifier.forward_train(embeddings, triplets)
         labels = triplets[:, 2]
         if logits is not None:
             logits = self._adjust(logits if offsets is None else logits + offsets, classes)
             if self.groups is None:
-                losses["loss_predicate"] = self.loss(logits, labels)
+                losses["loss_predicate"] = self.loss(logits, targets)
             else:
                 losses |= self.groups(logits, embeddings, triplets, classes, self.loss)
             if self.gradients is not None:
@@ -213,11 +240,15 @@ class RelationHead(nn.Module):
             self.gradients.add_informative(self.classifier, embeddings, triplets)
         if self.frequency_loss and self.frequency_bias is not None:
             losses["loss_frequency"] = cross_entropy(self.frequency_bias(classes), labels)
-        return losses
+        return logits, losses
 
     def forward(self, features: dict[str, Tensor], objects: list[Instances]) -> list[SceneGraph]:
-        """Return each image's graph, with every ordered pair ranked."""
+        """Return each image's graph, with its pairs ranked."""
         batch, context = self.perceive(features, objects)
+        return self.rank(batch, context, self.score(batch, context))
+
+    def score(self, batch: RelationBatch, context: ContextOutput) -> Tensor:
+        """Return the classifier's (P, R) logits for `batch.pairs`."""
         prepared = self.embedding.prepare(context, batch)
         imagined = self.embedding.prepare_counterfactual(context, batch) if self.tde else None  # type: ignore[operator]
         chunks = []
@@ -229,17 +260,21 @@ class RelationHead(nn.Module):
                     self.embedding(imagined, pairs, union), classes
                 )
             chunks.append(logits)
-        return self.rank(batch, context, torch.cat(chunks))
+        return torch.cat(chunks)
 
     def perceive(
         self, features: dict[str, Tensor], objects: list[Instances]
     ) -> tuple[RelationBatch, ContextOutput]:
-        """Return the batch with every ordered pair, and its context."""
+        """Return the batch with every ordered pair, or those that the filter keeps; and context."""
         batch = self._collate(features, objects)
         within = [all_pairs(count, batch.boxes.device) for count in batch.counts]
-        pairs = _number_globally(within, batch.counts)
-        # Sorting by union box keeps the pairs that share one in the same chunk.
-        batch = replace(batch, pairs=pairs[distinct_unions(batch, pairs)[1].argsort(stable=True)])
+        images = _number_globally(within, batch.counts)
+        if self.pair_filter is not None and self.pair_filter.keep:
+            images = self.pair_filter.select(batch, images)
+        pairs = torch.cat(images)
+        if isinstance(self.regions, RegionFeatures):  # so that a chunk holds those of one union box
+            pairs = pairs[distinct_unions(batch, pairs)[1].argsort(stable=True)]
+        batch = replace(batch, pairs=pairs, pair_counts=[own.shape[0] for own in images])
         return batch, self.context(batch)
 
     def embed(self, batch: RelationBatch, context: ContextOutput) -> Tensor:
@@ -254,18 +289,18 @@ class RelationHead(nn.Module):
         if not self.tde:  # in a difference, the frequency bias cancels
             logits = self._adjust(logits, context.labels[batch.pairs])
         order = (batch.pairs[:, 0] * batch.boxes.shape[0] + batch.pairs[:, 1]).argsort()
-        sizes = [count * (count - 1) for count in batch.counts]
-        pairs = batch.slots[batch.pairs[order]].split(sizes)
-        probs = self._probabilities(logits[order]).split(sizes)
+        pairs = batch.slots[batch.pairs[order]].split(batch.pair_counts)
+        probs = self._probabilities(logits[order]).split(batch.pair_counts)
         nms = self.relation_nms if batch.class_boxes is None else "none"
         images = zip(final_objects(batch, context), pairs, probs, strict=True)
         return [rank_relations(*image, nms) for image in images]
 
     def _probabilities(self, logits: Tensor) -> Tensor:
-        if self.predicates is None:
-            return self.loss.probabilities(logits)
-        offsets = logits.new_full(logits.shape[1:], MASKED).index_fill(0, self.predicates, 0)
-        return self.loss.probabilities(logits + offsets)[:, self.predicates]
+        if self.predicates is not None:
+            offsets = logits.new_full(logits.shape[1:], MASKED)
+            logits = logits + offsets.index_fill(0, self.predicates, 0)
+        probs = self.balance(self.loss.probabilities(logits))
+        return probs if self.predicates is None else probs[:, self.predicates]
 
     def _unions(
         self, batch: RelationBatch, context: ContextOutput
@@ -305,13 +340,12 @@ class RelationHead(nn.Module):
         )
 
     def _adjust(self, logits: Tensor, classes: Tensor) -> Tensor:
-        if self.frequency_bias is None:
-            return logits.float()
-        return logits.float() + self.frequency_bias(classes)
+        logits = logits.float()
+        if self.prior_bias:
+            logits = logits + self.balance.log_prior(int(logits.shape[1]))
+        return logits if self.frequency_bias is None else logits + self.frequency_bias(classes)
 
 
-def _number_globally(pairs: list[Tensor], counts: list[int]) -> Tensor:
-    """Concatenate each image's (P, 2) pairs as indices into the whole batch's objects."""
-    return torch.cat(
-        [rows + start for rows, start in zip(pairs, accumulate([0, *counts[:-1]]), strict=True)]
-    )
+def _number_globally(pairs: list[Tensor], counts: list[int]) -> list[Tensor]:
+    """Turn each image's (P, 2) pairs into indices into the whole batch's objects."""
+    return [rows + start for rows, start in zip(pairs, accumulate([0, *counts[:-1]]), strict=True)]

@@ -41,7 +41,7 @@ MODEL:
     NAME: TimmBackbone
   BERT:
     DIM: 768
-    NAME: bert-base-uncased
+    NAME: google-bert/bert-base-uncased
   FPN:
     FUSE_TYPE: sum
     IN_FEATURES:
@@ -78,6 +78,7 @@ MODEL:
     ADAPTER_DIM: 32
     ADAPTER_DROPOUT: 0.5
     BACKGROUND_KEEP: 1.0
+    BALANCE: 0.15
     CLASSIFIER:
       ARGS: {}
       HP:
@@ -157,6 +158,11 @@ MODEL:
     HEAD_FRACTION: 0.2
     IN_FEATURES: []
     LATE_NMS_THRESH: 0.5
+    LAYOUT:
+      DROPOUT: 0.5
+      ENABLED: true
+      JITTER: 0.1
+      VISUAL_DIM: 32
     LOSS:
       ARGS: {}
       EQL_V1:
@@ -169,14 +175,157 @@ MODEL:
       FOCAL:
         ALPHA: 0.25
         GAMMA: 2.0
-      NAME: cross_entropy
+      NAME: sigmoid
       REWEIGHTED:
         BETA: 0.99999
+      SIGMOID:
+        BACKGROUND_WEIGHT: 0.2
     NUM_PREDICATES: 136
     PAIRS_PER_CHUNK: 0
-    PAIRS_PER_IMAGE: 300
+    PAIRS_PER_IMAGE: 512
+    PAIR_FILTER:
+      ENABLED: false
+      KEEP: 400
     POOLER_RESOLUTION: 4
     POSITIVE_FRACTION: 0.25
+    PREDICATE_COUNTS:
+    - 36844
+    - 37356
+    - 1728
+    - 10954
+    - 5826
+    - 17304
+    - 13536
+    - 9446
+    - 15048
+    - 15022
+    - 2088
+    - 4896
+    - 3006
+    - 1740
+    - 3738
+    - 486
+    - 10316
+    - 1962
+    - 1050
+    - 4698
+    - 2190
+    - 396
+    - 396
+    - 630
+    - 696
+    - 180
+    - 6398
+    - 144
+    - 600
+    - 486
+    - 288
+    - 90
+    - 144
+    - 270
+    - 630
+    - 108
+    - 90
+    - 784
+    - 198
+    - 72
+    - 126
+    - 816
+    - 108
+    - 270
+    - 144
+    - 108
+    - 210
+    - 426
+    - 36
+    - 36
+    - 72
+    - 198
+    - 156
+    - 36
+    - 126
+    - 0
+    - 402
+    - 72
+    - 360
+    - 36
+    - 54
+    - 120
+    - 480
+    - 0
+    - 36
+    - 414
+    - 36
+    - 0
+    - 96
+    - 144
+    - 126
+    - 228
+    - 162
+    - 18
+    - 198
+    - 2196
+    - 0
+    - 96
+    - 36
+    - 36
+    - 72
+    - 18
+    - 0
+    - 18
+    - 36
+    - 0
+    - 72
+    - 54
+    - 54
+    - 504
+    - 0
+    - 168
+    - 0
+    - 144
+    - 18
+    - 72
+    - 342
+    - 708
+    - 0
+    - 54
+    - 480
+    - 144
+    - 1152
+    - 240
+    - 660
+    - 408
+    - 1476
+    - 168
+    - 222
+    - 204
+    - 504
+    - 58
+    - 3414
+    - 3793
+    - 3793
+    - 13860
+    - 18
+    - 222
+    - 30
+    - 42
+    - 6
+    - 30
+    - 18
+    - 120
+    - 30
+    - 18
+    - 18
+    - 222
+    - 174
+    - 162
+    - 270
+    - 126
+    - 180
+    - 54
+    - 36
+    - 42
+    PRIOR_BIAS: true
     RELATION_NMS: none
     SOURCE_OFFSETS: []
     SPATIAL:

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from sgg_d2.analysis.comparison import Comparison, compare
 from sgg_d2.errors import InputError, require_detectron2
-from sgg_d2.evaluation.metrics import KS
+from sgg_d2.evaluation.metrics import KS, SceneGraphMetrics
 from sgg_d2.labels import ImageLabels, Vocabulary
 from sgg_d2.report.runs import Run
 from sgg_d2.report.splits import Split
@@ -37,6 +37,7 @@ class Judgement:
         vocabulary: the model's, which numbers the comparisons.
         comparisons: by file name.
         unreadable: how many photos of the sample had to be left out.
+        curve: its recalls at each balance, of which `balance` is the model's own.
     """
 
     run: Run
@@ -44,6 +45,8 @@ class Judgement:
     vocabulary: Vocabulary
     comparisons: dict[str, Comparison]
     unreadable: int
+    curve: list[dict[str, float]]
+    balance: float
 
     @cached_property
     def totals(self) -> Counter[str]:
@@ -68,11 +71,12 @@ class Judgement:
 def judge(run: Run, split: Split, limit: int) -> Judgement:
     """Compare the model's graphs with the annotations of at most `limit` images."""
     require_detectron2()
+    from sgg_d2.engine.balancing import AMOUNTS, BalanceCurve
     from sgg_d2.engine.predictor import SceneGraphPredictor
     from sgg_d2.evaluation.evaluator import to_prediction
 
     precision = "auto" if run.settings.mixed_precision else "fp32"
-    predictor = SceneGraphPredictor(run.folder / "model", precision=precision, top_k=TOP_K)
+    predictor = SceneGraphPredictor(run.folder / "model", precision=precision, top_k=None)
     vocabulary, task = predictor.vocabulary, predictor.task
     images = _renumbered(split, split.sample(limit), vocabulary)
     readable: list[ImageLabels] = []
@@ -90,11 +94,17 @@ def judge(run: Run, split: Split, limit: int) -> Judgement:
             yield rgb[:, :, ::-1], boxes, labels
 
     is_tail = np.zeros(len(vocabulary.predicates), bool)  # the page draws every hit alike
-    comparisons = {}
+    comparisons, balance = {}, predictor.model.relation_head.balance
+    listed = split.annotations.vocabulary.predicates
+    metrics = partial(SceneGraphMetrics, task, vocabulary, listed_predicates=listed)
+    curve = BalanceCurve(balance, metrics, AMOUNTS if len(balance.counts) else ())
     for index, graph in enumerate(predictor.stream(inputs())):
-        image, prediction = readable[index], to_prediction(graph)
+        image, prediction = readable[index], to_prediction(graph.select_relations(slice(TOP_K)))
+        curve.add(graph, image)
         comparisons[image.file_name] = compare(prediction, image, task, is_tail, top_k=TOP_K)
-    return Judgement(run, split, vocabulary, comparisons, len(images) - len(readable))
+    rows = curve.rows() if readable and len(balance.counts) else []
+    unreadable = len(images) - len(readable)
+    return Judgement(run, split, vocabulary, comparisons, unreadable, rows, balance.amount)
 
 
 def _renumbered(split: Split, images: list[ImageLabels], model: Vocabulary) -> list[ImageLabels]:

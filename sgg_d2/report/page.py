@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from sgg_d2.analysis.axes import colors
 from sgg_d2.evaluation.report import DESCRIPTIONS
 from sgg_d2.report.contents import Report
-from sgg_d2.report.curves import training_charts
+from sgg_d2.report.curves import balance_charts, training_charts
 from sgg_d2.report.gallery import FRAME, MAX_RELATIONS
 from sgg_d2.report.groups import TASK_NAMES, differing_facts
 from sgg_d2.report.judging import TOP_K
@@ -22,6 +22,7 @@ from sgg_d2.report.runs import Run, last_part
 MAX_CONFUSIONS = 10
 # Where a run keeps its files says nothing of how it was trained.
 PLACES = {"OUTPUT_DIR", "DATALOADER.CACHE.DIR", "DATASETS.FOLDER"}
+OF_THE_DATA = {"MODEL.RELATION.PREDICATE_COUNTS"}
 
 
 def render_page(report: Report) -> str:
@@ -48,6 +49,7 @@ def render_page(report: Report) -> str:
         "main_groups": main,
         "differing": differing_facts(main),
         "charts": training_charts(palette),
+        "balance_charts": balance_charts(report.judgements, palette),
         "recall_tables": [table for table in map(RecallTable.of, main) if table.rows],
         # The script knows predicates by number, so no name passes through it.
         "predicates": {name: number for number, name in enumerate(sorted(shown))},
@@ -69,7 +71,7 @@ def _base64(content: bytes) -> str:
 
 def _differing_settings(runs: Sequence[Run]) -> dict[str, list[str]]:
     """Return each run's value of the config keys that they do not agree on."""
-    keys = sorted({key for run in runs for key in run.config} - PLACES)
+    keys = sorted({key for run in runs for key in run.config} - PLACES - OF_THE_DATA)
     values = {key: [run.config[key] for run in runs if key in run.config] for key in keys}
     return {
         key: [_without_paths(run.config.get(key, "not set")) for run in runs]

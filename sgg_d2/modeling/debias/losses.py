@@ -14,6 +14,8 @@ from sgg_d2.registry import Parts
 class PredicateLoss(nn.Module):
     """Built as `cls(cfg)`. A loss also says how the logits that it trains become probabilities."""
 
+    takes_all = False  # whether a pair's labels come as (P, R) flags of all its predicates
+
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Return a scalar for (P, R) float32 logits and (P,) labels. P may be zero."""
         raise NotImplementedError
@@ -88,3 +90,35 @@ class Focal(PredicateLoss):
         doubt = -(-losses).expm1().clamp(max=-1e-12)  # at zero, a γ below 1 has no gradient
         weights = torch.where(labels > 0, self.alpha, 1 - self.alpha)
         return mean_over_ranks(weights * doubt**self.gamma * losses)
+
+
+@LOSSES.register("sigmoid")
+class Sigmoids(PredicateLoss):
+    """A yes or no for each predicate, since a pair may have several.
+
+    Annotators leave out most relations, so a pair without any counts for less.
+    """
+
+    takes_all = True
+
+    @configurable
+    def __init__(self, *, background_weight: float):
+        super().__init__()
+        self.background_weight = background_weight
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict:
+        return as_keywords(cfg.MODEL.RELATION.LOSS.SIGMOID)
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        flags = (labels if labels.ndim == 2 else F.one_hot(labels, logits.shape[1]))[:, 1:]
+        odds = logits[:, 1:] - logits[:, :1]
+        losses = F.binary_cross_entropy_with_logits(odds, flags.float(), reduction="none")
+        weights = torch.where(flags.sum(dim=1) > 0, 1.0, self.background_weight)
+        return mean_over_ranks(losses.sum(dim=1), weights)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return the chances of no predicate and of each, scaled to a sum of 1."""
+        odds = logits[:, 1:] - logits[:, :1]
+        none = -F.softplus(odds).sum(dim=1, keepdim=True)
+        return torch.cat([none, -F.softplus(-odds)], dim=1).softmax(dim=1)

@@ -11,8 +11,6 @@ from sgg_d2.modeling.heads.base import CLASSIFIERS, EMBEDDINGS, Classifier, Embe
 from sgg_d2.modeling.layers import ResidualBlock, sum_roles
 from sgg_d2.modeling.names import NameTable
 
-BACKGROUND_START = 4.0  # most pairs have no relation
-
 
 @EMBEDDINGS.register("residual")
 class ResidualEmbedding(Embedding):
@@ -59,6 +57,4 @@ class TextClassifier(Classifier):
     def forward(self, embeddings: Tensor) -> Tensor:
         rows = self.read(self.names())
         related = F.linear(embeddings, self.scale * rows[:, :-1], rows[:, -1])
-        return torch.cat(
-            [self.background(embeddings).float() + BACKGROUND_START, related.float()], 1
-        )
+        return torch.cat([self.background(embeddings), related], dim=1)
