@@ -121,6 +121,7 @@ MODELS = {
     "hp_motifs": ("predcls", "motifs", "gated", "hp"),
     "penet": ("sgcls", "none", "penet", "prototypes"),
     "layout": ("predcls", "rivals", "residual", "text", "", [f"{RELATION}IN_FEATURES", "[]"]),
+    "best": ("sgcls", "motifs", "gated", "linear", "+best", [f"{RELATION}FC_DIM", "16"]),
     "transformer": ("sgcls", "transformer", "additive", "hfc"),
     "sha": ("predcls", "sha", "gated", "linear", "+late_spatial"),
     "gpsnet": ("sgcls", "gpsnet", "gated", "linear", "+eql_v2"),
@@ -135,6 +136,14 @@ def test_a_file_predicts_as_its_model_does(bundle_of, name, tmp_path, same_proce
         found, count = check_agreement(session, predictor, frame), len(frame.boxes)
         assert len(found["pairs"]) == count * (count - 1)
     assert "W:onnxruntime" not in capfd.readouterr().err
+
+
+def test_a_pair_filter_is_part_of_the_file(bundle_of, tmp_path, same_process):
+    bundle = bundle_of("predcls", options="+pair_filter", more=[f"{RELATION}PAIR_FILTER.KEEP", "7"])
+    session, predictor = exported(bundle, tmp_path)
+    for frame in frames():
+        found, count = check_agreement(session, predictor, frame), len(frame.boxes)
+        assert len(found["pairs"]) == min(7, count * (count - 1))
 
 
 def test_the_ready_model_keeps_the_chosen_predicates_and_their_names(tmp_path, same_process):
