@@ -117,7 +117,7 @@ def test_photos_are_read_upright_and_as_rgb(tmp_path):
     exif = Image.Exif()
     exif[274] = 6
     Image.fromarray(np.rot90(gray)).save(tmp_path / "turned.png", exif=exif)
-    Image.fromarray(np.rot90(gray)).convert("RGB").save(tmp_path / "turned.tif", exif=exif)
+    Image.fromarray(np.rot90(gray)).save(tmp_path / "turned.tif", exif=exif)
     Image.fromarray(gray.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(gray).convert("RGBA").save(tmp_path / "alpha.png")
     for path in tmp_path.iterdir():

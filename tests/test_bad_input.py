@@ -148,7 +148,7 @@ def test_a_damaged_photo_is_read_at_its_size_or_named(scratch, seed, kind):
 
 def test_postscript_named_as_a_photo_is_never_interpreted(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", "EPS")
-    with pytest.raises(InputError, match="cannot identify"):
+    with pytest.raises(InputError, match="of another kind"):
         read_image(tmp_path / "a.jpg")
 
 

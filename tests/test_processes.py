@@ -91,7 +91,7 @@ def test_two_processes_write_the_records_of_one(sgdet_run, data, tmp_path):
     for ours, theirs in zip(one, two, strict=True):
         scores = ([row["score"] for row in x.get("relations", ())] for x in (ours, theirs))
         assert next(scores) == pytest.approx(next(scores), abs=1e-5)
-    assert len(list((tmp_path / "dot").iterdir())) == 28
+    assert len(list((tmp_path / "dot").iterdir())) == 29
 
 
 def test_seven_images_score_alike_at_any_batch_size(predcls_run, tmp_path):

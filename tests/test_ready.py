@@ -154,6 +154,15 @@ def test_hp_with_fixed_prompts_takes_free_text(train, tiny_clip, photo, tmp_path
     torch.testing.assert_close(new.predicate_scores, known.predicate_scores)
 
 
+def test_free_text_keeps_an_hp_models_balance(train, tiny_clip, tmp_path):
+    keys = ["MODEL.RELATION.FREQUENCY_BIAS", "False", "MODEL.RELATION.BALANCE", "0.5"]
+    assert train(tmp_path, "--task=predcls", *keys, options="+hp+bp_only+rp") == 0
+    names = ["on", "hugging", "inside"]
+    predictor = SceneGraphPredictor(tmp_path / "model", predicates=names, text_encoder=tiny_clip)
+    balance = predictor.model.relation_head.balance
+    assert balance.amount == 0.5 and balance.counts[0] > balance.counts[1] > balance.counts[2]
+
+
 def test_any_model_chooses_among_its_own_predicates_and_refuses_others(predcls_run, photo):
     predictor = SceneGraphPredictor(predcls_run / "model", predicates=["inside"])
     assert set(predictor(photo, BOXES, ["ball"] * 3).predicate_names) == {"inside"}

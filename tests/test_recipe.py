@@ -12,11 +12,13 @@ from sgg_d2 import InputError, SceneGraphPredictor
 from sgg_d2.checkpoint import load_bundle
 from sgg_d2.cli import main
 from sgg_d2.engine.averaging import WeightAverage
+from sgg_d2.engine.combinations import check_combination
 from sgg_d2.evaluation import evaluate_files
 from sgg_d2.labels import IGNORED
 from sgg_d2.modeling.debias import Balance
 from sgg_d2.modeling.debias.losses import Sigmoids
 from sgg_d2.modeling.pairs import PairSampler
+from sgg_d2.settings import load_config
 
 BOXES = [[x, y, x + 20, y + 24] for x, y in itertools.product((5, 35, 70), (4, 30, 80))]
 LABELS = ["ball", "ring", "cone"] * 3
@@ -139,3 +141,11 @@ def test_the_average_follows_the_weights_and_a_longer_run_goes_on_from_the_last_
         hook.after_step()
         seen.append(layer.weight.item())
     assert seen == [4, 8, ((4 + 8) / 2 + 12) / 2, (9 + 16) / 2]
+
+
+@pytest.mark.parametrize(
+    "name", ["longtail/digits+sigmoid", "small/best+gcl", "small/best+late_spatial"]
+)
+def test_what_would_have_no_effect_or_meaning_is_refused(name):
+    with pytest.raises(InputError, match="do not go together"):
+        check_combination(load_config(name), over_objects=name.startswith("longtail"))

@@ -236,7 +236,7 @@ def test_namesakes_get_only_the_folders_that_tell_them_apart():
         (".", "has no config.yaml"),
         ("run/model", "a model bundle"),
         ("other", "other/config.yaml: not a run's config"),
-        ("broken", "test_metrics.json: not a usable"),
+        ("broken", "test_metrics.json: not valid JSON"),
         ("run --labels a b", "2 label(s) for 1"),
         ("run --data nowhere", "nowhere: not a dataset folder"),
         ("run --output page.pdf", "End it in .html"),

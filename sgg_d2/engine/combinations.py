@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.data.novel import has_novel_split, withholds
 from sgg_d2.errors import InputError
+from sgg_d2.modeling import LOSSES
 from sgg_d2.modeling.heads.hierarchy import alphas_key
 from sgg_d2.modeling.heads.hp import TRIPLET_FORMATS
 from sgg_d2.settings import default_config
@@ -33,6 +34,10 @@ def _levels(cfg: CfgNode) -> list[str]:
     return list(classifier.HP.LEVELS) if classifier.NAME in ("hp", "hfc") else ["bp"]
 
 
+def _takes_all(cfg: CfgNode) -> bool:
+    return getattr(LOSSES.classes.get(cfg.MODEL.RELATION.LOSS.NAME), "takes_all", False)
+
+
 def _unread_settings(cfg: CfgNode) -> Rules:
     """A method's switch, set on a model that lacks the method, would train the baseline instead."""
     relation, defaults = cfg.MODEL.RELATION, default_config().MODEL.RELATION
@@ -53,6 +58,11 @@ def _unread_settings(cfg: CfgNode) -> Rules:
                 f"{node}.{key} would have no effect on the {relation[part].NAME} {part.lower()}. "
                 f"Change {part}.NAME, or leave it out.",
             )
+    yield (
+        relation.SPATIAL.FUSION == "after"
+        and (relation.LAYOUT.ENABLED or not relation.IN_FEATURES),
+        "SPATIAL.FUSION would have no effect on layout features. Leave it out.",
+    )
     # Any small config trains a plain detector with RELATION_ON off, HP's among them.
     is_asked_for = name == "hfc" or (name == "hp" and not cfg.MODEL.TEXT_ENCODER.NAME)
     yield (
@@ -107,7 +117,7 @@ def _debiasing_rules(cfg: CfgNode) -> Rules:
         "rare classes. Leave them out.",
     )
     yield (
-        gcl and relation.LOSS.NAME.startswith(("eql", "sigmoid")),
+        gcl and (relation.LOSS.NAME.startswith("eql") or _takes_all(cfg)),
         "GCL distils softmax distributions, which EQL and sigmoids do not train. Choose one.",
     )
     yield (
@@ -139,6 +149,8 @@ def _object_rules(cfg: CfgNode) -> Rules:
     )
     of_pairs = {
         "GCL": relation.GCL.ENABLED,
+        "A loss over all of a pair's predicates": _takes_all(cfg)
+        and (cfg.MODEL.ROI_BOX_HEAD.LONG_TAIL or cfg.DATASETS.LONG_TAIL.NAME),
         "BACKGROUND_KEEP": relation.BACKGROUND_KEEP != 1,
         "FOREGROUND_REPEAT": relation.FOREGROUND_REPEAT != 1,
         "GRADIENT_STATISTICS": relation.GRADIENT_STATISTICS,

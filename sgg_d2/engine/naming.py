@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median
 
 import torch
 from detectron2.config import CfgNode
@@ -85,6 +86,7 @@ class NamedModel:
         if new := [name for name in chosen if name not in self.vocabulary.predicate_index]:
             if "predicates" in self.open_kinds:
                 self._extend("predicates", new)
+                self._borrow_counts()
             elif takes_new_predicates(self.cfg):
                 self._prompt(replace(self.vocabulary, predicates=chosen))
             else:
@@ -97,9 +99,19 @@ class NamedModel:
         self.model.relation_head.predicates = torch.tensor(columns, device=self.model.device)
         return chosen
 
+    def _borrow_counts(self) -> None:
+        """Take each new predicate to be as common as the known one whose name is most alike."""
+        balance = self.model.relation_head.balance
+        if known := len(balance.counts):
+            vectors = next(iter(self._tables("predicates").values()))()
+            balance.added = (vectors[known:] @ vectors[:known].T).argmax(dim=1).tolist()
+
     def _prompt(self, vocabulary: Vocabulary) -> None:
         hp = self.model.relation_head.classifier
         encoder = hp.prompts.encoder if hp.predicts_with_text else self._encoder(hp.language)
         self._refuse_unless(hp.was_trained_with(encoder, self.vocabulary))
-        self.model, self.cfg = with_predicates(self.model, self.cfg, vocabulary, encoder)
+        relation = self.cfg.MODEL.RELATION
+        known = dict(zip(self.vocabulary.predicates[1:], relation.PREDICATE_COUNTS, strict=False))
+        counts = [known.get(x, median(known.values())) for x in vocabulary.predicates[1:] if known]
+        self.model, self.cfg = with_predicates(self.model, self.cfg, vocabulary, encoder, counts)
         self.vocabulary = vocabulary

@@ -1,5 +1,6 @@
 """Score a model on predicates that it never trained on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import harmonic_mean
 from typing import Any
@@ -22,15 +23,22 @@ RECALLS = [f"{name}@{k}" for name in ("R", "mR", "MR") for k in KS]
 
 
 def with_predicates(
-    model: SceneGraphRCNN, cfg: CfgNode, vocabulary: Vocabulary, encoder: TextEncoder
+    model: SceneGraphRCNN,
+    cfg: CfgNode,
+    vocabulary: Vocabulary,
+    encoder: TextEncoder,
+    counts: Sequence[float] = (),
 ) -> tuple[SceneGraphRCNN, CfgNode]:
-    """Return a copy of an HP model whose base prompts read other names, with its config."""
+    """Return a copy of an HP model whose base prompts read other names, with its config.
+
+    Without `counts` for those names, it has no balance.
+    """
     cfg = cfg.clone()
     cfg.defrost()
     relation = cfg.MODEL.RELATION
     relation.NUM_PREDICATES = len(vocabulary.predicates) - 1
     relation.CLASSIFIER.HP.LEVELS = ["bp"]
-    relation.PREDICATE_COUNTS, relation.BALANCE = [], 0.0
+    relation.PREDICATE_COUNTS, relation.BALANCE = list(counts), relation.BALANCE * bool(counts)
     relation.GCL.ENABLED = relation.GRADIENT_STATISTICS = False
     copy = build_model(cfg).eval()
 

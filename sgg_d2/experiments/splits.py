@@ -9,7 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
-from sgg_d2.checkpoint import load_bundle
+from sgg_d2.checkpoint import load_bundle, ready
 from sgg_d2.data import register_folder
 from sgg_d2.engine.loaders import build_test_loader
 from sgg_d2.errors import InputError
@@ -27,7 +27,7 @@ class BundleOnSplit:
 
     @classmethod
     def open(cls, bundle: Path, data: Path, split: str, precision: str) -> Self:
-        model, cfg, vocabulary = load_bundle(bundle)
+        model, cfg, vocabulary = load_bundle(ready.find_bundle(bundle))
         if model.relation_head is None:
             raise InputError(f"{bundle} is a detector alone, and this needs a relation head.")
         model.precision, cfg.DATALOADER.NUM_WORKERS = precision, 0

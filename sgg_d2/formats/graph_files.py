@@ -1,9 +1,13 @@
 """A prediction record as a NetworkX graph, as Graphviz's DOT or SVG, and as rows of a table."""
 
 import re
+import shutil
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.errors import MissingDependencyError, require
@@ -82,15 +86,14 @@ def to_graphviz(record: Record) -> "graphviz.Digraph":
 
 
 def to_svg(record: Record) -> str:
-    graph = to_graphviz(record)
-    import graphviz
-
-    try:
-        return graph.pipe(format="svg", encoding="utf-8")
-    except graphviz.ExecutableNotFound:
+    # An environment's programs are not on the PATH until it is activated.
+    if not (dot := shutil.which("dot") or shutil.which("dot", path=Path(sys.executable).parent)):
         raise MissingDependencyError(
             "SVG output needs Graphviz's `dot` program: conda install -c conda-forge graphviz"
-        ) from None
+        )
+    return subprocess.check_output(
+        [dot, "-Tsvg"], input=to_graphviz(record).source, encoding="utf-8"
+    )
 
 
 def to_rows(record: Record) -> Iterator[list[Any]]:

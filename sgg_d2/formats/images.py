@@ -28,12 +28,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if not path.is_file():
             raise FileNotFoundError
         Image.init()
-        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+        formats = [name for name in FORMATS if name in Image.OPEN]
+        # Given a path, Pillow maps a gray TIFF into memory, and garbles one that is turned.
+        with path.open("rb") as file, Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such image") from None
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{path}: not a readable image (empty, or of another kind)") from None
     except Image.DecompressionBombError:
         raise InputError(
             f"{path}: it is past the limit of {MAX_PIXELS:,} pixels. Scale it down, or tile it"

@@ -12,10 +12,10 @@ from sgg_d2.limits import MAX_RECORD_BYTES
 from sgg_d2.outputs import replacing
 
 
-def _open(path: Path, mode: str, encoding: str | None = None) -> Any:
+def _open(path: Path, mode: str, encoding: str | None = None, errors: str | None = None) -> Any:
     if path.suffix == ".gz":
-        return gzip.open(path, mode, encoding=encoding)
-    return path.open(mode, encoding=encoding)
+        return gzip.open(path, mode, encoding=encoding, errors=errors)
+    return path.open(mode, encoding=encoding, errors=errors)
 
 
 def packed(line: bytes, path: Path) -> bytes:
@@ -31,7 +31,7 @@ def write_lines(path: Path, lines: Iterable[bytes]) -> None:
 
 def read_lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, bytes]]:
     """Yield each non-blank line after its place. With `may_be_cut`, a gzip file may end early."""
-    with _open(path, "rt", encoding="utf-8-sig") as file:
+    with _open(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
         try:
             lines = iter(partial(file.readline, MAX_RECORD_BYTES + 1), "")
             for number, line in enumerate(lines, start=1):
@@ -43,7 +43,7 @@ def read_lines(path: Path, *, may_be_cut: bool = False) -> Iterator[tuple[str, b
                 if not line.isspace():
                     yield f"{path}, line {number}", line.encode()
         except UnicodeError:
-            raise InputError(f"{path}: not UTF-8 text. Save it as that.") from None
+            raise InputError(f"{path}, line {number}: not UTF-8 text. Save it as that.") from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             if not (may_be_cut and isinstance(error, EOFError)):
                 raise InputError(f"{path}: not a whole gzip file ({error}).") from None

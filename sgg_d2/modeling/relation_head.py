@@ -342,7 +342,7 @@ class RelationHead(nn.Module):
     def _adjust(self, logits: Tensor, classes: Tensor) -> Tensor:
         logits = logits.float()
         if self.prior_bias:
-            logits = logits + self.balance.log_prior(int(logits.shape[1]))
+            logits = logits + self.balance.log_prior()
         return logits if self.frequency_bias is None else logits + self.frequency_bias(classes)
 
 

@@ -115,7 +115,10 @@ def clip_widths(name: str) -> tuple[int, int]:
     """Return the token width and output width of an open_clip model, without loading it."""
     import open_clip  # slow to import, and never needed for prediction
 
-    config = open_clip.get_model_config(name)
+    try:
+        config = open_clip.get_model_config(name)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"MODEL.TEXT_ENCODER.NAME {name!r} can't be read ({error}).") from None
     if config is None or config.get("custom_text") or config["text_cfg"].keys() - _PLAIN_TOWER:
         raise InputError(
             f"MODEL.TEXT_ENCODER.NAME {name!r} is not an open_clip model with CLIP's own text "

@@ -13,26 +13,29 @@ class Balance(nn.Module):
     """Weighs each predicate by its training count to the power of minus `amount`.
 
     At 0 the likeliest predicate wins, which suits R@K. Near 1 every predicate is worth alike in
-    total, which suits mR@K (Menon et al., 2021). A name added after training has an average count.
+    total, which suits mR@K (Menon et al., 2021).
+
+    Attributes:
+        added: for each predicate added after training, the place of the count that it borrows.
     """
 
     counts: Tensor
 
     def __init__(self, counts: Sequence[int], amount: float):
         super().__init__()
-        self.amount = amount
+        self.amount, self.added = amount, list[int]()
         self.register_buffer("counts", torch.tensor(counts).float() + 1, persistent=False)
 
-    def log_prior(self, width: int) -> Tensor:
-        """Return (R,) logarithms of the counts over their mean, after the background's share."""
+    def log_prior(self) -> Tensor:
+        """Return (R,) logarithms of the counts over their mean, after the background's."""
         known = (self.counts / self.counts.mean()).log()
-        return F.pad(F.pad(known, (0, width - 1 - len(known))), (1, 0), value=BACKGROUND_LEAD)
+        return F.pad(torch.cat([known, known[self.added]]), (1, 0), value=BACKGROUND_LEAD)
 
     def forward(self, probs: Tensor, amount: float | None = None) -> Tensor:
         """Reweigh (P, R) probabilities, each row keeping its sum."""
         if (amount := self.amount if amount is None else amount) == 0:
             return probs
-        priors = self.log_prior(int(probs.shape[1]))[1:]
+        priors = self.log_prior()[1:]
         # A typical relation is left as likely, against the background, as it was.
         typical = (priors[: len(self.counts)] * self.counts).sum() / self.counts.sum()
         weighted = probs * F.pad(amount * (typical - priors), (1, 0)).exp().to(probs.device)

@@ -111,8 +111,7 @@ class Sigmoids(PredicateLoss):
         return as_keywords(cfg.MODEL.RELATION.LOSS.SIGMOID)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        flags = (labels if labels.ndim == 2 else F.one_hot(labels, logits.shape[1]))[:, 1:]
-        odds = logits[:, 1:] - logits[:, :1]
+        flags, odds = labels[:, 1:], logits[:, 1:] - logits[:, :1]
         losses = F.binary_cross_entropy_with_logits(odds, flags.float(), reduction="none")
         weights = torch.where(flags.sum(dim=1) > 0, 1.0, self.background_weight)
         return mean_over_ranks(losses.sum(dim=1), weights)
