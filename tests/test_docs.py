@@ -45,7 +45,7 @@ def commands_of(page):
 def test_every_command_is_valid(page):
     for name, *arguments in commands_of(page):
         args = build_parsers()[1][name].parse_intermixed_args(arguments)
-        if name == "train" and args.config and "$" not in args.config:
+        if name == "train" and args.config and not ("$" in args.config or args.plugin):
             check_settings(load_config(args.config, args.opts))
 
 
