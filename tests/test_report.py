@@ -94,6 +94,9 @@ def test_verdicts_agree_with_the_recorded_recall(fixture, request):
     judgement = judge(run, SplitFinder().find(run, "test"), 100)
     recalls = [comparison.recall for comparison in judgement.comparisons.values()]
     assert sum(recalls) / len(recalls) == pytest.approx(run.results["test"].scores["R@100"])
+    own, *others = judgement.curve
+    assert own["mR@50"] == pytest.approx(run.results["test"].scores["mR@50"])
+    assert (own["balance"], len(others)) == (judgement.balance, 12)
 
 
 def test_confusions_are_those_of_the_models_predictions(predcls_run, data, tmp_path):
