@@ -36,6 +36,11 @@ def as_keywords(node: CfgNode) -> dict[str, Any]:
     return {key.lower(): value for key, value in node.items()}
 
 
+def uses_layout(cfg: CfgNode) -> bool:
+    """Whether pairs are described by where their boxes lie, instead of by their union's pixels."""
+    return cfg.MODEL.RELATION.LAYOUT.ENABLED or not cfg.MODEL.RELATION.IN_FEATURES
+
+
 def is_blind(cfg: CfgNode) -> bool:
     """Whether the model never reads a pixel, but only boxes and their labels."""
     relation = cfg.MODEL.RELATION

@@ -53,10 +53,7 @@ def add_model(parser: ArgumentParser) -> None:
 
 
 def model_options(args: Namespace) -> dict[str, Any]:
-    """Load the plug-ins, and return the predictor's keywords."""
-    from sgg_d2.registry import load_plugins
-
-    load_plugins(args.plugin)
+    """Return the predictor's keywords."""
     keys = ("model", "detector", "predicates", "balance", "keep_pairs", "text_encoder")
     return {key: getattr(args, key) for key in keys}
 

@@ -23,9 +23,11 @@ def run(args: Namespace) -> None:
     require_detectron2()
     from sgg_d2.engine.predictor import SceneGraphPredictor
     from sgg_d2.export.writing import data_file, export_onnx
+    from sgg_d2.registry import load_plugins
 
     files = [] if args.overwrite else [args.output, data_file(args.output)]
     refuse_existing(files, "Choose another name, or pass --overwrite.")
+    load_plugins(args.plugin)
     options = model_options(args)
     predictor = SceneGraphPredictor(**options, precision="fp32", top_k=args.top_k, device="cpu")
     task = args.task or ("sgdet" if predictor.detector_name else predictor.task)

@@ -108,15 +108,19 @@ def _check_arguments(args: Namespace) -> None:
 
 def _found_sources(args: Namespace) -> list[Source]:
     sources = input_sources(args.inputs)
-    # The drawings of an earlier job may lie among the photos.
-    drawings = {source.drawing(args.draw).resolve() for source in sources if args.draw}
-    folders = [path for path in args.inputs if path.is_dir()]
     named = {source.path.resolve() for source in sources if source.has_frames}
+    folders, suffixes = filter(Path.is_dir, args.inputs), video.SUFFIXES | UNREAD_SUFFIXES
+    others = [
+        x for folder in folders for x in find_files(folder, suffixes) if x.resolve() not in named
+    ]
     remedies = {"To run a video, name it.": video.SUFFIXES, "Save them as JPEG.": UNREAD_SUFFIXES}
-    for remedy, suffixes in remedies.items():
-        paths = [path for folder in folders for path in find_files(folder, suffixes)]
-        if paths := [path for path in paths if path.resolve() not in named]:
+    for remedy, kinds in remedies.items():
+        if paths := [path for path in others if path.suffix.lower() in kinds]:
             print(f"Passing over {abridged(paths, 3)}. {remedy}", file=sys.stderr)
+    if not args.draw:
+        return sources
+    # The drawings of an earlier job may lie among the photos.
+    drawings = {source.drawing(args.draw).resolve() for source in sources}
     return [source for source in sources if source.path.resolve() not in drawings]
 
 

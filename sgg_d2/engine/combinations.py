@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from detectron2.config import CfgNode
 
+from sgg_d2.config import uses_layout
 from sgg_d2.data.novel import has_novel_split, withholds
 from sgg_d2.errors import InputError
 from sgg_d2.modeling import LOSSES
@@ -59,8 +60,7 @@ def _unread_settings(cfg: CfgNode) -> Rules:
                 f"Change {part}.NAME, or leave it out.",
             )
     yield (
-        relation.SPATIAL.FUSION == "after"
-        and (relation.LAYOUT.ENABLED or not relation.IN_FEATURES),
+        relation.SPATIAL.FUSION == "after" and uses_layout(cfg),
         "SPATIAL.FUSION would have no effect on layout features. Leave it out.",
     )
     # Any small config trains a plain detector with RELATION_ON off, HP's among them.

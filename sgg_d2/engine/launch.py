@@ -73,10 +73,11 @@ def launch(
     if "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         if size > 1:
             raise InputError("torchrun has started the processes. Drop --num-gpus and the like.")
-        sizes = (int(os.environ.get(key, 1)) for key in ("LOCAL_WORLD_SIZE", "WORLD_SIZE"))
-        return _Cluster(device, next(sizes), next(sizes), "env://").run(
-            job, int(os.environ["RANK"])
+        per_machine, size = (
+            int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+            int(os.environ["WORLD_SIZE"]),
         )
+        return _Cluster(device, per_machine, size, "env://").run(job, int(os.environ["RANK"]))
     if not 0 <= machine_rank < num_machines:
         raise InputError(f"--machine-rank counts from 0 to {num_machines - 1}, not {machine_rank}.")
     if size == 1:

@@ -71,7 +71,6 @@ class SceneGraphPredictor:
         if top_k is not None and top_k < 1:
             raise InputError(f"top_k must be positive or None, not {top_k}.")
         folder = ready.find_bundle(model)
-        self.is_ready_model = folder == ready.BUNDLE
         self.names = NamedModel(*load_bundle(folder, device), text_encoder)
         if self.names.model.relation_head is None:
             raise InputError(
@@ -87,7 +86,7 @@ class SceneGraphPredictor:
         self.model.specialize(precision)
         if compile:
             self.model.backbone.compile()
-        self.detector_name = detector or (ready.DETECTOR if self.is_ready_model else None)
+        self.detector_name = detector or (ready.DETECTOR if folder == ready.BUNDLE else None)
         self.task: str = self.model.task
         self.top_k = top_k
         self.view = View.for_test(self.cfg)
@@ -110,7 +109,6 @@ class SceneGraphPredictor:
             )
         if keep_pairs is not None and head.pair_filter:
             head.pair_filter.keep = keep_pairs
-        self._dials = float(amount), head.pair_filter and head.pair_filter.keep
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -120,7 +118,9 @@ class SceneGraphPredictor:
     def identity(self) -> list[Any]:
         """Return what tells its graphs from another's, whatever the precision and the device."""
         detector = fingerprint(self.detector.network) if "detector" in vars(self) else None
-        return [self._bundle, detector, self._predicates, self._dials, self.top_k]
+        head = self.model.relation_head
+        dials = float(head.balance.amount), head.pair_filter and head.pair_filter.keep
+        return [self._bundle, detector, self._predicates, dials, self.top_k]
 
     @cached_property
     def detector(self) -> HubDetector:

@@ -43,7 +43,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             f"{path}: it is past the limit of {MAX_PIXELS:,} pixels. Scale it down, or tile it"
         ) from None
     except Exception as error:  # a decoder can raise anything on a damaged file
-        raise InputError(f"{path}: not a readable image ({error or repr(error)})") from None
+        raise InputError(f"{path}: not a readable image ({error})") from None
 
 
 def to_rgb(image: Image.Image, *, in_place: bool = False) -> np.ndarray:

@@ -12,6 +12,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
+from sgg_d2.config import uses_layout
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
@@ -109,8 +110,7 @@ class RelationHead(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
         relation, num_classes = cfg.MODEL.RELATION, cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        by_layout = relation.LAYOUT.ENABLED or not relation.IN_FEATURES
-        regions = (LayoutFeatures if by_layout else RegionFeatures)(cfg, input_shape)
+        regions = (LayoutFeatures if uses_layout(cfg) else RegionFeatures)(cfg, input_shape)
         context = CONTEXTS.build(cfg, regions.output_dim)
         embedding = EMBEDDINGS.build(
             cfg, context.output_dim, context.pair_dim or regions.output_dim
