@@ -216,6 +216,19 @@ def test_input_past_each_limit_is_refused_under_a_memory_cap(tmp_path):
     for cause in ("1,001 objects", "250,000,000 pixels", "4,000,000,001 bytes"):
         assert cause in said
 
+    content = annotation_file()
+    content["rel_annotations"] = content["rel_annotations"][:1] * (limits.MAX_RELATIONS + 1)
+    assert "100,001 relations" in capped("check-data", write_json(tmp_path / "a.json", content))
+
+    levels = [f"&a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+    configs = {
+        "1,000,001 bytes": "#" * 1_000_001,
+        "aliases": f"SEED: [&a0 [1], {', '.join(levels)}]",
+    }
+    for cause, text in configs.items():  # `report` reads a run's config without torch
+        (tmp_path / "config.yaml").write_text(text)
+        assert cause in capped("report", tmp_path, f"--output={tmp_path / 'report.html'}")
+
     long, many = tmp_path / "long.jsonl.gz", tmp_path / "many.jsonl"
     long.write_bytes(gzip.compress(b"0," * 10**6) * 5000)
     write_json(many, RECORD | {"objects": RECORD["objects"] * 334})
@@ -236,3 +249,13 @@ def test_too_many_boxes_and_a_config_of_nested_aliases_are_refused(predcls_run, 
 def test_a_phones_largest_photo_is_within_the_limit(tmp_path):
     Image.new("1", (16_320, 12_240)).save(tmp_path / "large.png", compress_level=1)
     assert read_size(tmp_path / "large.png") == (16_320, 12_240)
+
+
+def test_a_record_that_could_not_be_read_back_is_not_written(
+    sgdet_run, photo, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("sgg_d2.formats.predictions.MAX_RECORD_BYTES", 100)
+    flags = [f"--model={sgdet_run / 'model'}", f"--output={tmp_path / 'g.jsonl'}"]
+    assert main(["predict", str(photo), *flags]) == 2
+    assert "Lower --top-k" in capsys.readouterr().err
+    assert (tmp_path / "g.jsonl").read_bytes() == b""

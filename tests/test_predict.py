@@ -248,3 +248,13 @@ def test_bad_images_are_named_and_count_as_missed(predict, predcls_run, data, tm
     assert main(["evaluate", *files, "--task=predcls", f"--output={tmp_path / 'out.json'}"]) == 1
     protocol = read_json(tmp_path / "out.json")["protocol"]
     assert (protocol["images"], protocol["images_without_prediction"]) == (7, names)
+
+
+def test_videos_and_heic_photos_in_a_folder_are_named_as_passed_over(
+    predict, photo, tmp_path, capsys
+):
+    for name in ("a.png", "b.MOV", "c.heic"):
+        shutil.copy(photo, tmp_path / name)
+    assert predict(tmp_path) == 0
+    said = capsys.readouterr().err
+    assert "b.MOV. To run a video" in said and "c.heic. Save them as JPEG" in said

@@ -160,6 +160,7 @@ class Payload:
 
 def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
     (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
+    (tmp_path / "pointer.pth").write_text("version https://git-lfs.github.com/spec/v1")
     (tmp_path / "half.pth").write_bytes((sgdet_run / "model_final.pth").read_bytes()[:5000])
     (tmp_path / "code.pth").write_bytes(
         pickle.dumps({"model": Payload(tmp_path / "ran")}, protocol=2)
@@ -168,6 +169,7 @@ def test_unfit_weights_are_refused(arguments, sgdet_run, tmp_path, capsys):
     causes = {
         tmp_path / "code.pkl": "plain tensors",
         tmp_path / "page.pth": "<!DOCTYPE html>",
+        tmp_path / "pointer.pth": "git-lfs",
         tmp_path / "half.pth": "5000 bytes",
         tmp_path / "code.pth": "plain tensors",
         sgdet_run / "detector/model_final.pth": "a detector alone",
