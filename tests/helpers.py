@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import resource
 import sys
 from pathlib import Path
@@ -83,17 +84,22 @@ def numbers(path):
 
 
 def start(*arguments, file_size=None):
-    """Start `sgg-d2` in a process that has its imports behind it, with a cap on its files' size."""
+    """Start `sgg-d2` in a process that has its imports behind it, with a cap on its files' size.
+
+    The processes that it starts in turn get the caller's present environment.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["sgg_d2.engine.run", "sgg_d2.jobs.running", "open_clip", "torch.utils.tensorboard"]
     )
-    process = context.Process(target=_command, args=(list(map(str, arguments)), file_size))
+    arguments = list(map(str, arguments))
+    process = context.Process(target=_command, args=(arguments, file_size, dict(os.environ)))
     process.start()
     return process
 
 
-def _command(arguments, file_size):
+def _command(arguments, file_size, environment):
+    os.environ.update(environment)
     multiprocessing.set_start_method("fork", force=True)
     if file_size:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))

@@ -41,7 +41,12 @@ def sparse_data(data, tmp_path_factory):
     return root
 
 
-def test_two_processes_stop_resume_as_two_machines_and_score_like_one(sparse_data, tiny, tmp_path):
+def test_two_processes_stop_resume_as_two_machines_and_score_like_one(
+    sparse_data, tiny, tmp_path, monkeypatch
+):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # the three ways would choose differently
+        monkeypatch.setenv(name, "1")
+
     def command(run):
         settings = "DATALOADER.FILTER_EMPTY_ANNOTATIONS False  TEST.EVAL_PERIOD 25"
         flags = [f"--data={sparse_data}", f"--output={run}", "--config=demo/shapes+hp", "--resume"]
@@ -70,7 +75,15 @@ def test_two_processes_stop_resume_as_two_machines_and_score_like_one(sparse_dat
 
 
 def test_an_error_on_one_machine_ends_both(data, tiny, tmp_path):
-    command = ["train", f"--output={tmp_path / 'run'}", "--config=demo/shapes", *tiny]
+    """Even if a worker would abort on its way out, as gloo's threads now and then make it."""
+    (plugin := tmp_path / "aborts.py").write_text(
+        "import multiprocessing, os, sys\n"
+        "class Abort:\n"
+        "    def __del__(self, abort=os.abort): abort()\n"
+        "if multiprocessing.current_process().name.startswith('Spawn'): sys.last_words = Abort()\n"
+    )
+    flags = [f"--output={tmp_path / 'run'}", "--config=demo/shapes", f"--plugin={plugin}"]
+    command = ["train", *flags, *tiny]
     machines = two_machines([*command, f"--data={data}"], [*command, f"--data={tmp_path}"])
     assert [status(each) for each in machines] == [2, 2]
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from sgg_d2.cli import main
 from sgg_d2.engine import validation
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.settings import load_config
+from sgg_d2.text.clip import ClipEncoder
 
 KILLS = 20
 # Everything that draws at random or keeps statistics.
@@ -127,7 +129,8 @@ def test_a_stopped_run_resumes_exactly_and_owes_no_validation(
 
         return wrapper
 
-    run, other = tmp_path / "run", tmp_path / "other"
+    run, other, drawn = tmp_path / "run", tmp_path / "other", count(1234)
+    monkeypatch.setattr("sgg_d2.engine.run.randbelow", lambda _: next(drawn))
     with monkeypatch.context() as patch:
         if during == "step":
             patch.setattr(SceneGraphTrainer, "run_step", signalled(SceneGraphTrainer.run_step, 8))
@@ -142,6 +145,23 @@ def test_a_stopped_run_resumes_exactly_and_owes_no_validation(
     assert_same_run(run, other)
     validated = [row for row in read_lines(run / "metrics.json") if "folder_val/R@50" in row]
     assert during == "step" or validated[0]["iteration"] == 4
+
+
+@pytest.mark.parametrize("bp_format", ["ctp", "dtp"])
+def test_resuming_is_exact_where_a_text_is_rounded_by_its_batch(
+    training, tmp_path, monkeypatch, bp_format
+):
+    """Processors differ in which sizes of batch round alike. Here no two do."""
+    encode = ClipEncoder.encode_tokens
+    monkeypatch.setattr(ClipEncoder, "encode_tokens", lambda *x: encode(*x) + 1e-4 * len(x[2]))
+    settings = f"MODEL.RELATION.CLASSIFIER.HP.BP_FORMAT {bp_format} --task=predcls".split()
+    run, other = tmp_path / "run", tmp_path / "other"
+    assert main(training(run, *settings)) == 0
+    shutil.copytree(run, other)
+    (other / "last_checkpoint").write_text("model_0000003.pth")
+    assert main(training(other, *settings)) == 0
+    ours, theirs = (read_checkpoint(x / "model_final.pth")["model"] for x in (run, other))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(training, whole, tmp_path):

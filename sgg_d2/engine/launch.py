@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import torch
@@ -114,4 +115,13 @@ def _worker(local_rank: int, job: Job, cluster: _Cluster, first_rank: int) -> No
     # An orphan would write on beside the job that resumes it.
     torch.multiprocessing._prctl_pr_set_pdeathsig(signal.SIGKILL)  # type: ignore[attr-defined]
     torch.set_num_threads(max(1, torch.get_num_threads() // cluster.per_machine))
-    sys.exit(exit_status(partial(cluster.run, job, first_rank + local_rank)))
+    status = exit_status(partial(cluster.run, job, first_rank + local_rank))
+    # Once multiprocessing has tidied up, leave before the interpreter is taken apart: a thread of
+    # gloo's that wakes then aborts the process, and its status is lost.
+    Finalize(None, _leave, (status,), exitpriority=-sys.maxsize)
+    sys.exit(status)
+
+
+def _leave(status: int) -> None:
+    sys.stdout.flush()
+    os._exit(status)

@@ -58,13 +58,14 @@ class PromptEncoder:
         """
         keys = [tuple(row) for row in triplets.tolist()]
         if new := sorted(set(keys) - self._triplet_features.keys()):
-            self._triplet_features.update(zip(new, self._encode_rows(new), strict=True))
+            self._triplet_features.update(zip(new, self._encode_rows(new, 1), strict=True))
         return torch.stack([self._triplet_features[key] for key in keys])
 
     def encode_pairs(self, classes: Sequence[Sequence[int]]) -> Tensor:
         """Return (U, R, D) unit features of every triplet of U subject and object classes."""
         rows = [(*pair, predicate) for pair in classes for predicate in range(len(self.predicates))]
-        return F.normalize(self._encode_rows(rows).float(), dim=1).unflatten(0, (len(classes), -1))
+        features = self._encode_rows(rows, len(self.predicates))
+        return F.normalize(features.float(), dim=1).unflatten(0, (len(classes), -1))
 
     def recall_pairs(self, classes: Sequence[Sequence[int]]) -> Tensor:
         """As :meth:`encode_pairs`, but keep the latest: an image's chunks repeat their classes."""
@@ -78,10 +79,16 @@ class PromptEncoder:
             del recent[key]
         return result
 
-    def _encode_rows(self, rows: Sequence[tuple[int, ...]]) -> Tensor:
-        return self.encoder.encode(
-            [f"{self.objects[s]} {self.predicates[p]} {self.objects[o]}" for s, o, p in rows]
-        )
+    def _encode_rows(self, rows: Sequence[tuple[int, ...]], together: int) -> Tensor:
+        """`together` rows make one entry of a cache.
+
+        A text's last bits depend on the others in its batch, and a resumed run has other entries
+        to fill. So where runs must repeat, each entry is a batch of its own.
+        """
+        texts = [f"{self.objects[s]} {self.predicates[p]} {self.objects[o]}" for s, o, p in rows]
+        if torch.are_deterministic_algorithms_enabled():
+            return self.encoder.encode(texts, together)
+        return self.encoder.encode(texts)
 
 
 class TripletTable(nn.Module):
