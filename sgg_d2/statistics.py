@@ -1,5 +1,6 @@
 """What models and metrics need to know about a training set."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from sgg_d2.labels import BACKGROUND, IGNORED, ImageLabels, Vocabulary, box_iou
 
 HEAD_FRACTION = 0.2  # HP appendix, section 7.1
+SIDED_SHARE, LEAST_SIDED = 0.85, 12  # of so many relations, which chance gives once in 150
 SUMMARY = (
     *("images", "boxes", "relations", "empty boxes"),
     "unusable relations",  # of an empty box, or to itself: the pair sampler never sees them
@@ -71,6 +73,19 @@ class TrainingStatistics:
         names = (BACKGROUND, *self.vocabulary.objects)
         classes = np.concatenate([np.empty(0, int), *(image.classes for image in self.images)])
         return ClassCounts(names, np.bincount(classes + 1, minlength=len(names)))
+
+    def sided_predicates(self) -> list[str]:
+        """Return those that a mirror would make untrue, by their name or by where subjects lie."""
+        names = self.vocabulary.predicates
+        sides = np.zeros((len(names), 2), int)  # subjects to the left of their object, and right
+        for image in self.images:
+            rows = image.relations[image.relations[:, 2] != IGNORED]
+            subjects, objects = image.boxes[:, ::2].sum(axis=1)[rows[:, :2].T]
+            np.add.at(sides, rows[:, 2], np.column_stack([subjects < objects, subjects > objects]))
+        totals = sides.sum(axis=1)
+        is_lopsided = (totals >= LEAST_SIDED) & (sides.max(axis=1) >= SIDED_SHARE * totals)
+        flagged = zip(names, is_lopsided, strict=True)
+        return [name for name, flag in flagged if flag or re.search("(?i)left|right", name)]
 
     def summary(self) -> dict[str, int]:
         """Count what the annotations hold, and what of it training has to leave out."""

@@ -3,7 +3,10 @@
 import re
 import shlex
 import shutil
+from itertools import pairwise
+from pathlib import Path
 
+import cv2
 import pytest
 from helpers import ROOT
 
@@ -11,6 +14,7 @@ from sgg_d2.checkpoint import ready
 from sgg_d2.cli import build_parsers, main
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
+from sgg_d2.outputs import unused_path
 from sgg_d2.settings import load_config, shipped_options
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "datasets/README.md"]
@@ -38,7 +42,7 @@ def commands_of(page):
     """Return the arguments of each `sgg-d2` line in a page's shell blocks."""
     blocks = re.findall(r"(?s)```sh\n(.*?)```", page.read_text("utf-8"))
     lines = re.findall(r"(?m)^\S* *sgg-d2 (.*)", "".join(blocks).replace("\\\n", " "))
-    return [shlex.split(line.replace("TASK", "sgdet"), comments=True) for line in lines]
+    return [shlex.split(line.replace("TASK", "predcls"), comments=True) for line in lines]
 
 
 @pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.name)
@@ -49,19 +53,47 @@ def test_every_command_is_valid(page):
             check_settings(load_config(args.config, args.opts))
 
 
-def test_the_readmes_commands_run(data, photo, tiny, tiny_detr, tmp_path, monkeypatch):
-    """Tiny networks stand in for those that would be downloaded."""
+# Commands for GPUs, cameras, Visual Genome and released weights, and loops. They are only parsed.
+ELSEWHERE = re.compile(r"--num-gpus|camera:|datasets/vg|\$")
+
+
+@pytest.fixture
+def desk(data, photo, sgdet_run, predcls_run, tiny_detr, tiny_clip, tmp_path, monkeypatch):
+    """A working folder with all that the docs name. Tiny networks stand in for downloads."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ready, "DETECTOR", tiny_detr)
-    (tmp_path / "my_data").symlink_to(data)
-    for folder in ("holiday", "new_photos"):
-        (tmp_path / folder).mkdir()
-        shutil.copy(photo, tmp_path / folder)
-    small = ["MODEL.TIMM.NAME", "resnet10t", "MODEL.TIMM.PRETRAINED", "False"]
+    links = {"examples": ROOT / "examples", "test.json": data / "test.json", "photo.jpg": photo}
+    links |= dict.fromkeys(["my_data", "SET", "FOLDER"], data) | {"images": data / "images"}
+    links |= {f"runs/{name}": predcls_run for name in ("motifs", "hp", "hp-i")}
+    links |= {f"{name}/a.png": photo for name in ("holiday", "photos", "new_photos")}
+    for name, target in links.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).symlink_to(target)
+    shutil.copytree(sgdet_run / "model", tmp_path / "run/model")
+    video = cv2.VideoWriter("match.mp4", cv2.VideoWriter_fourcc(*"mp4v"), 5, (128, 128))
+    for _ in range(6):
+        video.write(cv2.imread(str(photo)))
+    video.release()
+    return tmp_path
+
+
+def runnable(page):
+    return [words for words in commands_of(page) if not ELSEWHERE.search(" ".join(words))]
+
+
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run(page, desk, tiny):
+    small = ["MODEL.TIMM.NAME", "test_resnet", "MODEL.TIMM.PRETRAINED", "False"]
     small += ["SOLVER.DETECTOR.ITER_FACTOR", "0.1", "INPUT.MIN_SIZE_TRAIN", "[96]"]
-    for words in commands_of(ROOT / "README.md"):
-        assert main([*words, *[*tiny, *small] * (words[0] == "train")]) == 0, words
-    assert {"out", "drawn", "report.html"} <= {path.name for path in tmp_path.iterdir()}
+    small += ["MODEL.RELATION.FREQUENCY_BIAS", "False"]
+    for words in runnable(page):
+        words = [word.replace("[riding, under]", "[next to, behind]") for word in words]
+        outputs = [desk / b for a, b in pairwise(words) if a in ("--output", "--draw")]
+        for path in filter(Path.exists, outputs):  # each example starts afresh
+            path.rename(unused_path(path))
+        overrides = ["SOLVER.MAX_ITER", "2"] if "--from" in words else [*tiny, *small]
+        assert main([*words, *overrides * (words[0] == "train")]) == 0, words
+        assert all(map(Path.exists, outputs))
 
 
 def test_every_option_is_described():

@@ -208,6 +208,11 @@ def test_withheld_predicates_never_train_and_are_scored_by_their_names(
     assert train_net.main([f"--config-file={run / 'config.yaml'}", "--eval-only", "--resume"]) == 0
     assert read_json(run / "evaluation/novel_metrics.json")["R@50"] == pytest.approx(b)
 
+    flags = [f"--model={run / 'model'}", f"--data={data}", "--precision=fp32", "--set=balance"]
+    assert main(["tune", *flags, f"--output={tmp_path / 'tuned'}"]) == 0
+    untuned = read_json(tmp_path / "tuned/balance.json")["grid"][0]
+    assert untuned["mR@20"] == pytest.approx(read_json(run / "val_metrics.json")["mR@20"])
+
 
 def test_tune_scores_each_weight_as_a_whole_run_would_and_saves_the_best(
     train, detector, data, tmp_path

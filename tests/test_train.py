@@ -19,7 +19,9 @@ from sgg_d2.engine.resolve import resolve
 from sgg_d2.engine.solver import build_optimizer
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.evaluation import SceneGraphEvaluator
+from sgg_d2.labels import IGNORED, Vocabulary
 from sgg_d2.settings import load_config
+from sgg_d2.statistics import TrainingStatistics
 
 
 @pytest.fixture
@@ -227,6 +229,16 @@ def test_left_and_right_are_never_mirrored(data, tmp_path):
     path = tmp_path / "data/train.json"
     path.write_text(path.read_text().replace("next to", "to_the_Left_of"))
     assert {view.flip for view in TrainMapper.from_config(resolve(cfg, None)[0]).views} == {False}
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "sided"), [(12, 0, 1), (2, 18, 1), (9, 11, 0), (3, 0, 0)]
+)
+def test_a_sided_predicate_is_known_in_any_language(left, right, sided):
+    rows = [[0, 1, 1]] * left + [[1, 0, 1]] * right + [[0, 2, 2], [0, 1, IGNORED]] * 20
+    image = image_labels([[0, 0, 9, 9], [20, 0, 29, 9], [0, 20, 9, 29]], [0, 0, 0], rows)
+    statistics = TrainingStatistics([image], Vocabulary.of(["Tasse"], ["links von", "über"]))
+    assert statistics.sided_predicates() == ["links von"] * sided
 
 
 def test_a_flipped_view_moves_pixels_and_boxes_together():

@@ -45,7 +45,7 @@ def register_novel_splits(cfg: CfgNode) -> None:
         own = vocabulary_of(datasets.TRAIN[0])
         images = [image for name in datasets.TEST for image in labels_of(name)]
         candidates = _withheld(cfg, own)
-        _register_base(datasets, own, candidates)
+        _withhold(datasets, own, candidates)
         limit = None
     else:
         name = _source_name(options.SOURCE)
@@ -76,24 +76,30 @@ def _withheld(cfg: CfgNode, vocabulary: Vocabulary) -> list[str]:
     return [*names, *(ranked[step - 1 :: step] if step else [])]
 
 
-def _register_base(datasets: CfgNode, own: Vocabulary, withheld: Sequence[str]) -> None:
-    """A withheld relation becomes an unannotated pair, as a novel one is in a real training set."""
+def _withhold(datasets: CfgNode, own: Vocabulary, withheld: Sequence[str]) -> None:
     base = Vocabulary.of(own.objects, [name for name in own.predicates if name not in withheld])
     if len(base.predicates) == 1:
         raise InputError("DATASETS.NOVEL withholds every predicate. Leave some to train on.")
-    train = [name + BASE_SUFFIX for name in datasets.TRAIN]
+    register_base([*datasets.TRAIN, *datasets.VAL, *datasets.TEST], datasets.TRAIN, base)
     for key in ("TRAIN", "VAL", "TEST"):
-        for name in datasets[key]:
-            metadata = MetadataCatalog.get(name)
-            register_images(
-                name + BASE_SUFFIX,
-                restricted(labels_of(name), own, base),
-                base,
-                split=metadata.get("split", name),
-                listed_predicates=metadata.get("listed_predicates", base.predicates),
-                train_datasets=train,
-            )
         datasets[key] = tuple(name + BASE_SUFFIX for name in datasets[key])
+
+
+def register_base(names: Iterable[str], train: Sequence[str], base: Vocabulary) -> None:
+    """Register each dataset again, under :data:`BASE_SUFFIX`, with only the `base` predicates.
+
+    A withheld relation becomes an unannotated pair, as a novel one is in a real training set.
+    """
+    for name in names:
+        metadata = MetadataCatalog.get(name)
+        register_images(
+            name + BASE_SUFFIX,
+            restricted(labels_of(name), vocabulary_of(name), base),
+            base,
+            split=metadata.get("split", name),
+            listed_predicates=metadata.get("listed_predicates", base.predicates),
+            train_datasets=[each + BASE_SUFFIX for each in train],
+        )
 
 
 def _source_name(source: str) -> str:

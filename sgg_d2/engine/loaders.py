@@ -14,7 +14,6 @@ from detectron2.data.common import DatasetFromList, MapDataset
 from detectron2.data.samplers import InferenceSampler
 from torch.utils.data import DataLoader
 
-from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint.weights import RELATION_HEAD
 from sgg_d2.config import as_keywords, is_blind
 from sgg_d2.data.cache import FeatureCache
@@ -39,9 +38,8 @@ def lasting_seed(cfg: CfgNode) -> int:
     return max(cfg.SEED, 0)
 
 
-def training_statistics(cfg: CfgNode) -> TrainingStatistics:
+def counted_part(cfg: CfgNode, whole: TrainingStatistics) -> TrainingStatistics:
     """Return the annotations that a model counts: all, or with `DATASETS.SHOTS` a few."""
-    whole = statistics_of(cfg.DATASETS.TRAIN)
     if not cfg.DATASETS.SHOTS:
         return whole
     rarest_first = whole.predicates.ranked[::-1]

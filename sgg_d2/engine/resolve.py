@@ -1,7 +1,6 @@
 """Fill in the config keys that follow from the data and the weights."""
 
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from sgg_d2.data import register_folder
 from sgg_d2.data.novel import BASE_SUFFIX, has_novel_split, register_novel_splits, withholds
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
-from sgg_d2.engine.loaders import training_statistics
+from sgg_d2.engine.loaders import counted_part
 from sgg_d2.errors import InputError
 from sgg_d2.formats.folder import read_folder
 from sgg_d2.formats.triplets import read_triplets
@@ -55,28 +54,27 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
     relation.HAS_DETECTOR = relation.TASK == "sgdet" or (
         has_detector(checkpoint["model"]) if checkpoint else trains_own_detector(cfg)
     )
+    statistics = statistics_of(cfg.DATASETS.TRAIN)
     if relation.HEAD_COUNT > 0:
-        statistics = statistics_of(cfg.DATASETS.TRAIN)
         classes = statistics.predicates if model.RELATION_ON else statistics.objects
         relation.HEAD_FRACTION = classes.fraction_above(relation.HEAD_COUNT)
     if model.RELATION_ON:
-        relation.PREDICATE_COUNTS = _predicate_counts(cfg, checkpoint or {})
+        counts = counted_part(cfg, statistics).predicates.counts[1:].tolist()
+        relation.PREDICATE_COUNTS = _saved_counts(checkpoint or {}) or counts
     fill_in_language(model)
 
-    sided = [name for name in vocabulary.predicates if re.search("(?i)left|right", name)]
-    if sided and cfg.INPUT.RANDOM_FLIP == "horizontal":
+    if cfg.INPUT.RANDOM_FLIP == "horizontal" and (sided := statistics.sided_predicates()):
         logger.info("Flipping is off, because it would make %r untrue.", sided[0])
         cfg.INPUT.RANDOM_FLIP = "none"
     cfg.freeze()
     return cfg, vocabulary
 
 
-def _predicate_counts(cfg: CfgNode, checkpoint: dict[str, Any]) -> list[int]:
+def _saved_counts(checkpoint: dict[str, Any]) -> list[int]:
     """A trained head keeps the counts that it was trained with, whatever it is now scored on."""
     saved = checkpoint.get("settings", {}).get("MODEL", {}).get("RELATION", {})
-    if saved.get("PREDICATE_COUNTS") and has_relation_head(checkpoint["model"]):
-        return list(saved["PREDICATE_COUNTS"])
-    return training_statistics(cfg).predicates.counts[1:].tolist()
+    counts = list(saved.get("PREDICATE_COUNTS", ()))
+    return counts if counts and has_relation_head(checkpoint["model"]) else []
 
 
 def fill_in_language(model: CfgNode) -> None:

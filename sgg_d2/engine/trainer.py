@@ -17,6 +17,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, JSONWriter
 from torch import nn
 
+from sgg_d2.catalog import statistics_of
 from sgg_d2.checkpoint import SceneGraphCheckpointer
 from sgg_d2.data.order import seed_step
 from sgg_d2.engine import loaders, solver
@@ -59,7 +60,7 @@ class SceneGraphTrainer(DefaultTrainer):
             raise InputError(
                 f"IMS_PER_BATCH is {batch_size}, which {world_size} processes can't share."
             )
-        self.statistics = loaders.training_statistics(cfg)
+        self.statistics = loaders.counted_part(cfg, statistics_of(cfg.DATASETS.TRAIN))
         self.images = loaders.training_images(cfg, self.statistics)
         self.data_digest = loaders.digest_of(self.images)
         self.signal = 0  # the number of one that has asked to stop

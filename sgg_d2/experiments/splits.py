@@ -9,10 +9,12 @@ import torch
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
+from sgg_d2.catalog import labels_of
 from sgg_d2.checkpoint import load_bundle, ready
 from sgg_d2.data import register_folder
+from sgg_d2.data.novel import BASE_SUFFIX, register_base
 from sgg_d2.engine.loaders import build_test_loader
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.formats.folder import read_folder
 from sgg_d2.labels import Vocabulary
 from sgg_d2.modeling import ContextOutput, RelationBatch, SceneGraphRCNN
@@ -36,7 +38,17 @@ class BundleOnSplit:
             len(image.relations) for image in folder.splits[split].images
         ):
             raise InputError(f"{data} has no {split} split with relations. Add a {split}.json.")
-        return cls(model, cfg, vocabulary, register_folder(folder, "folder", vocabulary)[split])
+        # Those that were withheld from training count as unannotated, as they did there.
+        unknown = [x for x in folder.vocabulary.predicates if x not in vocabulary.predicate_index]
+        names = register_folder(folder, "folder", vocabulary | Vocabulary.of([], unknown))
+        name = names[split]
+        if unknown:
+            register_base(names.values(), [names["train"]], vocabulary)
+            name += BASE_SUFFIX
+            if not any(len(image.relations) for image in labels_of(name)):
+                raise InputError(f"{bundle} knows no predicate of {data}'s {split} split.")
+            print(f"Left out, as the model does not know them: {abridged(unknown)}.")
+        return cls(model, cfg, vocabulary, name)
 
     def images(
         self, task: str
