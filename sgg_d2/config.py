@@ -53,6 +53,7 @@ def _add_backbone(model: CfgNode) -> None:
     model.TIMM.NAME = "resnet18.a1_in1k"
     model.TIMM.PRETRAINED = True
     model.TIMM.OUT_FEATURES = ["res3", "res4", "res5"]  # resK has stride 2^K
+    model.TIMM.SQUARE = 0  # for a vision transformer, the side of the square that it sees
     # Give the detector its own pyramid (MODEL.FPN) over a backbone that has none.
     model.NECK_ON = False
     # The released checkpoints' conventions, all of which are in modeling/inclusive.py.
@@ -91,6 +92,7 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.ENCODER = CfgNode()
     relation.ENCODER.NAME = ""
     relation.ENCODER.PRETRAINED = True
+    relation.ENCODER.SQUARE = 0
 
     # The maps to pool. With none, features are made of the boxes' layout alone.
     relation.IN_FEATURES = ["p2", "p3", "p4", "p5"]
@@ -107,6 +109,7 @@ def _add_relation_head(model: CfgNode) -> None:
     relation.LAYOUT.JITTER = 0.0  # in training, as a share of a box's size
     relation.LAYOUT.VISUAL_DIM = 32
     relation.LAYOUT.DROPOUT = 0.5  # of the means
+    relation.LAYOUT.CONTACT = False  # also give a pair the last map's means where its two meet
 
     # Learn a quick guess at which pairs matter, and at test time score only those.
     relation.PAIR_FILTER = CfgNode()
@@ -198,6 +201,10 @@ def _add_debiasing(cfg: CfgNode) -> None:
     relation.FOREGROUND_REPEAT = 1  # HP's m: how often each sampled related pair occurs
 
     relation.PRIOR_BIAS = False  # add each predicate's log count to its logit
+    # Add how readily a causal language model puts the predicate with the pair's two names.
+    relation.LANGUAGE_BIAS = CfgNode()
+    relation.LANGUAGE_BIAS.WEIGHT = 0.0
+    relation.LANGUAGE_BIAS.NAME = "HuggingFaceTB/SmolLM2-360M"  # or a folder; only for training
     # At test time, from 0 for the likeliest predicates to 1 for the most informative.
     relation.BALANCE = 0.0
 
@@ -273,6 +280,9 @@ def _add_training(cfg: CfgNode) -> None:
     cfg.SOLVER.FINE_TUNE = False
     # As in the papers' code, multiply BASE_LR by IMS_PER_BATCH.
     cfg.SOLVER.RATE_PER_IMAGE = False
+    # With MAX_ITER 0, take this many passes over the training images, but at least so many steps.
+    cfg.SOLVER.EPOCHS = 15.0
+    cfg.SOLVER.MIN_ITER = 200
     # If positive, end on a running average of the weights over about this share of the steps.
     cfg.SOLVER.AVERAGED_SHARE = 0.0
     cfg.SOLVER.OPTIMIZER = "sgd"  # or "adamw"

@@ -31,6 +31,7 @@ TINY = """
     SOLVER.DETECTOR.IMS_PER_BATCH 2
     SOLVER.AMP.ENABLED False
 """.split()  # noqa: SIM905
+TINY_VIT = ["MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.SQUARE", "64"]
 
 
 def image_labels(boxes, classes, relations=(), image_id=1, size=(128, 128)):

@@ -83,7 +83,8 @@ def runnable(page):
 
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_a_pages_commands_run(page, desk, tiny):
-    small = ["MODEL.TIMM.NAME", "test_resnet", "MODEL.TIMM.PRETRAINED", "False"]
+    small = ["MODEL.TIMM.NAME", "test_resnet", "MODEL.TIMM.SQUARE", "0"]
+    small += ["MODEL.TIMM.PRETRAINED", "False"]
     small += ["SOLVER.DETECTOR.ITER_FACTOR", "0.1", "INPUT.MIN_SIZE_TRAIN", "[96]"]
     small += ["MODEL.RELATION.FREQUENCY_BIAS", "False"]
     for words in runnable(page):

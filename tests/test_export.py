@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import ROOT, SHARED, needs_shared, read_json
+from helpers import ROOT, SHARED, TINY_VIT, needs_shared, read_json
 from PIL import Image
 from test_official import CASES, NAMES, make_checkpoint
 
@@ -121,7 +121,7 @@ MODELS = {
     "hp_motifs": ("predcls", "motifs", "gated", "hp"),
     "penet": ("sgcls", "none", "penet", "prototypes"),
     "layout": ("predcls", "rivals", "residual", "text", "", [f"{RELATION}IN_FEATURES", "[]"]),
-    "best": ("sgcls", "motifs", "gated", "linear", "+best", [f"{RELATION}FC_DIM", "16"]),
+    "best": ("sgcls", "motifs", "gated", "linear", "+best", TINY_VIT),
     "transformer": ("sgcls", "transformer", "additive", "hfc"),
     "sha": ("predcls", "sha", "gated", "linear", "+late_spatial"),
     "gpsnet": ("sgcls", "gpsnet", "gated", "linear", "+eql_v2"),

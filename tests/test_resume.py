@@ -154,6 +154,7 @@ def test_resuming_is_exact_where_a_text_is_rounded_by_its_batch(
     """Processors differ in which sizes of batch round alike. Here no two do."""
     encode = ClipEncoder.encode_tokens
     monkeypatch.setattr(ClipEncoder, "encode_tokens", lambda *x: encode(*x) + 1e-4 * len(x[2]))
+    monkeypatch.setattr("sgg_d2.modeling.heads.prompts.GROUP", 3)
     settings = f"MODEL.RELATION.CLASSIFIER.HP.BP_FORMAT {bp_format} --task=predcls".split()
     run, other = tmp_path / "run", tmp_path / "other"
     assert main(training(run, *settings)) == 0

@@ -5,10 +5,13 @@ MODEL:
     PAIRS_PER_IMAGE: 512  # nearly all, since each pair looks at its rivals
     FREQUENCY_BIAS: false
     PRIOR_BIAS: true
-    BALANCE: 0.9
+    BALANCE: 0.8
+    LANGUAGE_BIAS:
+      WEIGHT: 0.6
     LAYOUT:
       ENABLED: true
       JITTER: 0.1
+      CONTACT: true
     CONTEXT:
       NAME: rivals
       HIDDEN_DIM: 256

@@ -1,11 +1,10 @@
 _BASE_: [base.yaml, ../options/best.yaml]
 MODEL:
-  PIXEL_MEAN: [122.771, 116.746, 104.094]
-  PIXEL_STD: [68.501, 66.632, 70.323]
   TIMM:
-    NAME: resnet50_clip.openai
+    NAME: vit_small_patch14_dinov2.lvd142m
+    SQUARE: 336
   RELATION:
-    IN_FEATURES: [res5]
+    IN_FEATURES: [res4]
 INPUT:
   MIN_SIZE_TRAIN: [320]
   MAX_SIZE_TRAIN: 448
@@ -14,5 +13,5 @@ INPUT:
   RANDOM_FLIP: horizontal  # it turns itself off where a predicate is of left or right
 SOLVER:
   IMS_PER_BATCH: 8
-  MAX_ITER: 500
+  MAX_ITER: 0  # as many as SOLVER.EPOCHS takes
 OUTPUT_DIR: output/small/best

@@ -188,9 +188,9 @@ def _prompt_rules(cfg: CfgNode) -> Rules:
         "classifier with BP_FORMAT rp, or with CLASS_SPECIFIC False.",
     )
     yield (
-        relation.FREQUENCY_BIAS or relation.PRIOR_BIAS,
+        relation.FREQUENCY_BIAS or relation.PRIOR_BIAS or relation.LANGUAGE_BIAS.WEIGHT,
         "Novel predicates have no counts for the frequency bias. Set FREQUENCY_BIAS False, and "
-        "PRIOR_BIAS too.",
+        "turn PRIOR_BIAS and LANGUAGE_BIAS off too.",
     )
     yield (
         relation.LOSS.NAME.startswith("eql"),

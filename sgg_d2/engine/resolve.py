@@ -55,13 +55,15 @@ def resolve(cfg: CfgNode, checkpoint: dict[str, Any] | None) -> tuple[CfgNode, V
         has_detector(checkpoint["model"]) if checkpoint else trains_own_detector(cfg)
     )
     statistics = statistics_of(cfg.DATASETS.TRAIN)
+    counted = counted_part(cfg, statistics)
     if relation.HEAD_COUNT > 0:
         classes = statistics.predicates if model.RELATION_ON else statistics.objects
         relation.HEAD_FRACTION = classes.fraction_above(relation.HEAD_COUNT)
     if model.RELATION_ON:
-        counts = counted_part(cfg, statistics).predicates.counts[1:].tolist()
+        counts = counted.predicates.counts[1:].tolist()
         relation.PREDICATE_COUNTS = _saved_counts(checkpoint or {}) or counts
     fill_in_language(model)
+    fill_in_steps(cfg.SOLVER, len(counted.images))
 
     if cfg.INPUT.RANDOM_FLIP == "horizontal" and (sided := statistics.sided_predicates()):
         logger.info("Flipping is off, because it would make %r untrue.", sided[0])
@@ -75,6 +77,11 @@ def _saved_counts(checkpoint: dict[str, Any]) -> list[int]:
     saved = checkpoint.get("settings", {}).get("MODEL", {}).get("RELATION", {})
     counts = list(saved.get("PREDICATE_COUNTS", ()))
     return counts if counts and has_relation_head(checkpoint["model"]) else []
+
+
+def fill_in_steps(solver: CfgNode, num_images: int) -> None:
+    steps = round(solver.EPOCHS * num_images / solver.IMS_PER_BATCH)
+    solver.MAX_ITER = solver.MAX_ITER or max(steps, solver.MIN_ITER)
 
 
 def fill_in_language(model: CfgNode) -> None:

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 from sgg_d2.engine.checks import check_settings
 from sgg_d2.engine.combinations import check_combination
 from sgg_d2.engine.logs import logging_to
-from sgg_d2.engine.resolve import fill_in_language
+from sgg_d2.engine.resolve import fill_in_language, fill_in_steps
 from sgg_d2.engine.run import RUN_FILES
 from sgg_d2.engine.trainer import SceneGraphTrainer
 from sgg_d2.errors import InputError
@@ -76,6 +76,7 @@ def classify(cfg: CfgNode, trials: int) -> dict[str, Any]:
     train = train.long_tailed(options.IMBALANCE)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(names)
     fill_in_language(cfg.MODEL)
+    fill_in_steps(cfg.SOLVER, len(train.labels))
     # For counting, the training set is one image with every sample for an object.
     samples = ImageLabels(0, "", 0, 0, np.empty((0, 4)), train.labels, np.empty((0, 3), int))
     statistics = TrainingStatistics([samples], Vocabulary.of(names, []))

@@ -9,8 +9,10 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torchvision.ops import FeaturePyramidNetwork
 
+from sgg_d2.config import as_keywords
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.priors import Priors
 
@@ -19,11 +21,14 @@ from sgg_d2.modeling.priors import Priors
 class TimmBackbone(Backbone):
     """A convolutional network's stages, named res2 (stride 4) to res5 (stride 32).
 
+    A vision transformer sees the image squeezed into a `square` of that side, which keeps its
+    position codes fixed. Its last tokens are then resampled to each stride.
+
     A pretrained network is frozen, BatchNorm included, so that its maps can be cached.
     """
 
     @configurable
-    def __init__(self, *, name: str, out_features: list[str], pretrained: bool):
+    def __init__(self, *, name: str, out_features: list[str], pretrained: bool, square: int = 0):
         import timm  # slow to import, and the papers' configs do without it
 
         super().__init__()
@@ -33,22 +38,36 @@ class TimmBackbone(Backbone):
                 f"timm has no {name!r} with {out_features}. Use a timm network such as "
                 "resnet18.a1_in1k, and features among res2, res3, res4 and res5."
             )
-        self.name, self.pretrained = name, pretrained
+        is_transformer = timm.models.is_model_in_modules(name, ["vision_transformer"])
+        if is_transformer != (square > 0):
+            raise InputError(
+                f"SQUARE is {square}, which does not suit {name}. Set it to the side that a vision "
+                "transformer is to see, such as 336, and to 0 for other networks."
+            )
+        self.name, self.pretrained, self.square = name, pretrained, square
         self.stages = [int(feature[-1]) - 1 for feature in out_features]
         self.body = self._create(download=False).requires_grad_(not pretrained)
-        info = self.body.feature_info
+        if square:
+            channels = [self.body.num_features] * len(self.stages)
+            strides = [2 ** (stage + 1) for stage in self.stages]
+        else:
+            channels, strides = (
+                self.body.feature_info.channels(),
+                self.body.feature_info.reduction(),
+            )
         self._out_features = out_features
-        self._out_feature_channels = dict(zip(out_features, info.channels(), strict=True))
-        self._out_feature_strides = dict(zip(out_features, info.reduction(), strict=True))
+        self._out_feature_channels = dict(zip(out_features, channels, strict=True))
+        self._out_feature_strides = dict(zip(out_features, strides, strict=True))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict:
-        node = cfg.MODEL.TIMM
-        return {"name": node.NAME, "out_features": node.OUT_FEATURES, "pretrained": node.PRETRAINED}
+        return as_keywords(cfg.MODEL.TIMM)
 
     def _create(self, *, download: bool) -> Any:
         import timm
 
+        if self.square:
+            return timm.create_model(self.name, download, img_size=self.square, num_classes=0)
         body = timm.create_model(self.name, download, features_only=True, out_indices=self.stages)
         return body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -73,7 +92,15 @@ class TimmBackbone(Backbone):
         return super().train(mode and not self.pretrained)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self._out_features, self.body(images), strict=True))
+        if not self.square:
+            return dict(zip(self._out_features, self.body(images), strict=True))
+        squeezed = F.interpolate(images, (self.square, self.square), mode="bilinear")
+        (tokens,) = self.body.forward_intermediates(squeezed, 1, norm=True, intermediates_only=True)
+        height, width = images.shape[2:]
+        return {
+            name: F.interpolate(tokens, (height // stride, width // stride), mode="bilinear")
+            for name, stride in self._out_feature_strides.items()
+        }
 
 
 class NoBackbone(Backbone):
@@ -98,7 +125,7 @@ class RelationEncoder(nn.Module):
     def __init__(self, cfg: CfgNode):
         super().__init__()
         node, stages = cfg.MODEL.RELATION.ENCODER, ["res2", "res3", "res4", "res5"]
-        self.network = TimmBackbone(name=node.NAME, out_features=stages, pretrained=node.PRETRAINED)
+        self.network = TimmBackbone(out_features=stages, **as_keywords(node))
         shapes = self.network.output_shape().items()
         self.output_shape = {f"encoder{name[-1]}": shape for name, shape in shapes}
         self.order = [2, 1, 0] if cfg.INPUT.FORMAT == "BGR" else [0, 1, 2]

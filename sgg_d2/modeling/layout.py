@@ -6,15 +6,14 @@ from dataclasses import replace
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling.poolers import convert_boxes_to_pooler_format
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from sgg_d2.errors import unknown_name
+from sgg_d2.modeling.appearance import Appearance, Contact
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.inclusive import extent
-from sgg_d2.modeling.layers import BatchNorm
-from sgg_d2.modeling.pooling import GatherAlign, as_pooled
+from sgg_d2.modeling.pooling import as_pooled
 
 PLACE_DIM, PAIR_DIM = 7, 38
 
@@ -65,60 +64,41 @@ def pair_code(batch: RelationBatch, pairs: Tensor) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-class Appearance(nn.Module):
-    """What each object and its whole scene look like, from the maps' means over them.
-
-    A few hundred photos are soon learned by heart, so little gets through, and not every time.
-    """
-
-    def __init__(self, shapes: list[ShapeSpec], dim: int, *, width: int, dropout: float):
-        super().__init__()
-        self.poolers = nn.ModuleList(GatherAlign((1, 1), 1 / x.stride, 4, True) for x in shapes)
-        channels = sum(shape.channels for shape in shapes)
-        self.norm = BatchNorm(channels, eps=1e-3, momentum=0.05)
-        self.object, self.scene = (
-            nn.Sequential(
-                *(nn.Dropout(dropout), nn.Linear(channels, width), nn.Linear(width, dim)),
-                nn.Dropout1d(dropout / 2),  # of whole rows
-            )
-            for _ in range(2)
-        )
-
-    def forward(self, maps: list[Tensor], objects: list[Instances]) -> Tensor:
-        scenes = [(extent(x.image_size) * torch.tensor([0, 0, 1, 1])).to(x.boxes) for x in objects]
-        boxes = [Boxes(torch.cat([x[None], y.boxes])) for x, y in zip(scenes, objects, strict=True)]
-        rois = convert_boxes_to_pooler_format(boxes)
-        pooled = [pool(x, rois).flatten(1) for pool, x in zip(self.poolers, maps, strict=True)]
-        images = self.norm(torch.cat(pooled, dim=1).float()).split(
-            [x.tensor.shape[0] for x in boxes]
-        )
-        return torch.cat([self.object(rows[1:]) + self.scene(rows[:1]) for rows in images]) / 2
-
-
 class LayoutFeatures(nn.Module):
     """Takes the place of :class:`RegionFeatures`, with learned codes of where the boxes lie."""
 
     margin = 0
 
     @configurable
-    def __init__(self, *, dim: int, names: list[str], appearance: Appearance | None, jitter: float):
+    def __init__(
+        self,
+        *,
+        dim: int,
+        names: list[str],
+        appearance: Appearance | None,
+        contact: Contact | None,
+        jitter: float,
+    ):
         """`jitter` shakes the boxes in training, by that share of their size."""
         super().__init__()
         self.output_dim, self.jitter = dim, jitter
         self.adapters = nn.ModuleDict({name: nn.Identity() for name in names})
-        self.appearance = appearance
+        self.appearance, self.contact = appearance, contact
         self.head = nn.Linear(PLACE_DIM, dim)
         self.union = nn.Sequential(nn.Linear(PAIR_DIM, dim), nn.GELU(), nn.Linear(dim, dim))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict:
-        relation, appearance = cfg.MODEL.RELATION, None
+        relation, appearance, contact = cfg.MODEL.RELATION, None, None
         names, options, dim = relation.IN_FEATURES, relation.LAYOUT, relation.FC_DIM
         for name in set(names) - input_shape.keys():
             raise unknown_name("MODEL.RELATION.IN_FEATURES entry", name, input_shape)
         if shapes := [input_shape[name] for name in names]:
-            appearance = Appearance(shapes, dim, width=options.VISUAL_DIM, dropout=options.DROPOUT)
-        return {"dim": dim, "names": names, "appearance": appearance, "jitter": options.JITTER}
+            sizes = {"width": options.VISUAL_DIM, "dropout": options.DROPOUT}
+            appearance = Appearance(shapes, dim, **sizes)
+            contact = Contact(shapes[-1], dim, **sizes) if options.CONTACT else None
+        looks = {"appearance": appearance, "contact": contact}
+        return {"dim": dim, "names": names, "jitter": options.JITTER, **looks}
 
     def maps(self, features: dict[str, Tensor]) -> list[Tensor]:
         return [as_pooled(features[name], gathers=features[name].is_cpu) for name in self.adapters]
@@ -137,9 +117,11 @@ class LayoutFeatures(nn.Module):
         return places if self.appearance is None else places + self.appearance(maps, objects)
 
     def unions(self, maps: list[Tensor], batch: RelationBatch) -> Iterator[tuple[Tensor, Tensor]]:
-        batch = replace(batch, boxes=self._shaken(batch.boxes))
+        shaken = replace(batch, boxes=self._shaken(batch.boxes))
+        level = self.contact and self.contact.reduce(maps[-1])
         for pairs in batch.in_chunks(batch.pairs):
-            yield pairs, self.union(pair_code(batch, pairs))
+            layout = self.union(pair_code(shaken, pairs))
+            yield pairs, layout + self.contact(level, batch, pairs) if self.contact else layout
 
     def specialize(self, dtype: torch.dtype) -> None:
         pass

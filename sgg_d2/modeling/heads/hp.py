@@ -105,6 +105,7 @@ class HierarchicalPrompts(HierarchicalClassifier, VectorClassifier):
     def initialize(self, priors: Priors) -> None:
         names = Vocabulary(priors.statistics.vocabulary.objects, priors.classes.names)
         self.read_with(priors.language.encoder(self.language), names)
+        self.prompts.expect(priors.statistics.triplets)
         self.stale = True
 
     def read_with(self, encoder: TextEncoder, vocabulary: Vocabulary) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,6 +16,7 @@ from sgg_d2.text.encoder import TextEncoder
 
 MAX_TABLE_BYTES = 4 * 2**30
 MAX_RECENT_BYTES = 2**28
+GROUP = 128  # triplets
 
 
 class PromptEncoder:
@@ -28,6 +30,7 @@ class PromptEncoder:
         self.tokens, self.ends = encoder.tokenize([f"X {name} X ." for name in self.predicates])
         self.readouts = self.ends  # where each prompt's feature is read
         self._triplet_features: dict[tuple[int, ...], Tensor] = {}
+        self._groups: dict[tuple[int, ...], tuple[tuple[int, ...], ...]] = {}
         self._recent_pairs: dict[tuple[int, ...], Tensor] = {}
 
     def encode_prompts(self, predicates: Tensor, learned: Tensor) -> Tensor:
@@ -57,9 +60,18 @@ class PromptEncoder:
             triplets: (B, 3) subject class, object class and predicate. B is at least 1.
         """
         keys = [tuple(row) for row in triplets.tolist()]
-        if new := sorted(set(keys) - self._triplet_features.keys()):
-            self._triplet_features.update(zip(new, self._encode_rows(new, 1), strict=True))
-        return torch.stack([self._triplet_features[key] for key in keys])
+        features, new = self._triplet_features, set(keys) - self._triplet_features.keys()
+        for group in {self._groups[key] for key in new if key in self._groups}:
+            features.update(zip(group, self._encode_rows(group, len(group)), strict=True))
+        if rest := sorted(new - self._groups.keys()):
+            features.update(zip(rest, self._encode_rows(rest, 1), strict=True))
+        return torch.stack([features[key] for key in keys])
+
+    def expect(self, triplets: np.ndarray) -> None:
+        """Sort a training set's (G, 3) triplets into the groups that will be encoded together."""
+        keys = list(map(tuple, np.unique(triplets, axis=0).tolist()))
+        groups = (tuple(keys[start : start + GROUP]) for start in range(0, len(keys), GROUP))
+        self._groups = {key: group for group in groups for key in group}
 
     def encode_pairs(self, classes: Sequence[Sequence[int]]) -> Tensor:
         """Return (U, R, D) unit features of every triplet of U subject and object classes."""
