@@ -201,10 +201,6 @@ def _add_debiasing(cfg: CfgNode) -> None:
     relation.FOREGROUND_REPEAT = 1  # HP's m: how often each sampled related pair occurs
 
     relation.PRIOR_BIAS = False  # add each predicate's log count to its logit
-    # Add how readily a causal language model puts the predicate with the pair's two names.
-    relation.LANGUAGE_BIAS = CfgNode()
-    relation.LANGUAGE_BIAS.WEIGHT = 0.0
-    relation.LANGUAGE_BIAS.NAME = "HuggingFaceTB/SmolLM2-360M"  # or a folder; only for training
     # At test time, from 0 for the likeliest predicates to 1 for the most informative.
     relation.BALANCE = 0.0
 

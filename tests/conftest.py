@@ -69,23 +69,6 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_lm(tmp_path_factory):
-    """The folder of a causal language model with random weights, which reads letter by letter."""
-    from tokenizers import Tokenizer, models
-    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
-
-    folder = tmp_path_factory.mktemp("lm")
-    letters = {letter: index for index, letter in enumerate("$? abcdefghijklmnopqrstuvwxyz")}
-    tokenizer = Tokenizer(models.BPE(letters, [], unk_token="?"))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="$").save_pretrained(folder)
-    sizes = {"num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
-    config = LlamaConfig(vocab_size=len(letters), hidden_size=16, initializer_range=0.2, **sizes)
-    torch.manual_seed(0)
-    LlamaForCausalLM(config).save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.fixture(scope="session")
 def tiny_detr(tmp_path_factory):
     """The folder of a small DETR with random weights, whose classes the ready model knows."""
     import transformers as hf
@@ -110,15 +93,9 @@ def tiny_detr(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(tiny_clip, tiny_lm):
+def tiny(tiny_clip):
     """Overrides that shrink demo/shapes to a second of training."""
-    return [
-        *TINY,
-        "MODEL.TEXT_ENCODER.NAME",
-        tiny_clip,
-        "MODEL.RELATION.LANGUAGE_BIAS.NAME",
-        tiny_lm,
-    ]
+    return [*TINY, "MODEL.TEXT_ENCODER.NAME", tiny_clip]
 
 
 @pytest.fixture(scope="session")

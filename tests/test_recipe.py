@@ -1,7 +1,6 @@
 """The parts of small/best, the balance and the pair filter."""
 
 import itertools
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,23 +8,21 @@ import torch
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Boxes, Instances
 from helpers import numbers, read_json, read_lines
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sgg_d2 import InputError, SceneGraphPredictor
-from sgg_d2.checkpoint import load_bundle, save_bundle
+from sgg_d2.checkpoint import load_bundle
 from sgg_d2.cli import main
 from sgg_d2.engine.averaging import WeightAverage
 from sgg_d2.engine.combinations import check_combination
 from sgg_d2.engine.resolve import resolve
 from sgg_d2.evaluation import evaluate_files
-from sgg_d2.labels import IGNORED, Vocabulary
+from sgg_d2.labels import IGNORED
 from sgg_d2.modeling import TimmBackbone
 from sgg_d2.modeling.appearance import Contact
 from sgg_d2.modeling.debias import Balance
 from sgg_d2.modeling.debias.losses import Sigmoids
 from sgg_d2.modeling.pairs import PairSampler
 from sgg_d2.settings import load_config
-from sgg_d2.text.plausibility import affinities, log_likelihoods
 
 BOXES = [[x, y, x + 20, y + 24] for x, y in itertools.product((5, 35, 70), (4, 30, 80))]
 LABELS = ["ball", "ring", "cone"] * 3
@@ -74,69 +71,6 @@ def test_a_sampled_pair_carries_all_its_predicates(detected):
         rows = sampler.on_detections(relations, annotated, found)
     flags = {(s, o): own for s, o, _, *own in rows.tolist() if any(own)}
     assert len(rows) == 5 and flags == {(0, 1): [0, 1, 0, 1], (2, 1): [0, 0, 1, 0]}
-
-
-def test_the_tree_of_tokens_gives_the_likelihoods_of_the_whole_texts(tiny_lm):
-    model, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(tiny_lm),
-        AutoTokenizer.from_pretrained(tiny_lm),
-    )
-    starts, ends = ["a man", "cup"], ["on", "on top of", "of", "in", "on"]
-
-    @torch.no_grad()
-    def likelihood(text):
-        tokens = torch.tensor([tokenizer(f"${text}").input_ids])
-        return -model(tokens, labels=tokens).loss * (tokens.shape[1] - 1)
-
-    expected = [[likelihood(f"{a} {b}") - likelihood(a) for b in ends] for a in starts]
-    found = log_likelihoods(model, tokenizer, starts, ends)
-    torch.testing.assert_close(found, torch.tensor(expected), atol=1e-4, rtol=0)
-
-
-def test_the_language_bias_says_only_which_names_go_together(tiny_lm):
-    names = Vocabulary.of(["man", "cup", "tennis_ball", "tennis ball"], ["on", "riding", "in"])
-    tables = affinities(tiny_lm, names, "cpu")
-    assert tables.std() > 0.01 and tables[:, 2].equal(tables[:, 3])
-    assert max(tables.sum(dim=axis).abs().max() for axis in (1, 2)) < 1e-4
-    with pytest.raises(InputError, match="NAME to a folder"):
-        affinities(f"{tiny_lm}/absent", names, "cpu")
-    many = list(map(str, range(1001)))
-    with pytest.raises(InputError, match="at most 1,000,000"):
-        affinities(tiny_lm, Vocabulary.of(many, many), "cpu")
-
-
-def test_the_language_bias_moves_the_logits_of_a_saved_model_without_its_language_model(
-    build, photo, tmp_path
-):
-    bias = ["MODEL.RELATION.LANGUAGE_BIAS.WEIGHT", "0.5"]
-    model, cfg, vocabulary = build("predcls", more=bias)
-    save_bundle(tmp_path / "model", model, cfg, vocabulary)
-    predictor = SceneGraphPredictor(tmp_path / "model", precision="fp32", top_k=None)
-    assert not Path(predictor.cfg.MODEL.RELATION.LANGUAGE_BIAS.NAME).exists()
-
-    def log_odds():
-        graph = predictor(photo, BOXES[:2], LABELS[:2])
-        row = graph.predicate_scores[graph.pairs[:, 0].argmin()].log()
-        return row[1:] - row[0]
-
-    biased = log_odds()
-    predictor.model.relation_head.language_bias = None
-    tables = affinities(cfg.MODEL.RELATION.LANGUAGE_BIAS.NAME, vocabulary, "cpu")
-    ball, ring = (vocabulary.object_index[name] for name in LABELS[:2])
-    expected = 0.5 * (tables[0, ball] + tables[1, ring])
-    torch.testing.assert_close(biased - log_odds(), expected, atol=1e-4, rtol=0)
-
-
-def test_a_new_name_borrows_the_language_bias_of_the_likest(build, photo, tiny_clip, tmp_path):
-    more = ["MODEL.RELATION.FREQUENCY_BIAS", "False", "MODEL.RELATION.CLASSIFIER.NAME", "text"]
-    save_bundle(tmp_path / "model", *build("predcls", options="+best", more=more))
-    predictor = SceneGraphPredictor(
-        tmp_path / "model", text_encoder=tiny_clip, predicates=["on", "On"], precision="fp32"
-    )
-    graphs = [predictor(photo, BOXES[:2], [name, "ring"]) for name in ("cone", "CONE", "Cone")]
-    for graph in graphs:  # CLIP reads in lower case
-        torch.testing.assert_close(graph.predicate_scores, graphs[0].predicate_scores)
-        torch.testing.assert_close(*graph.predicate_scores[:, 1:].T)
 
 
 @pytest.mark.parametrize(

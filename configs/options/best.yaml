@@ -6,8 +6,6 @@ MODEL:
     FREQUENCY_BIAS: false
     PRIOR_BIAS: true
     BALANCE: 0.8
-    LANGUAGE_BIAS:
-      WEIGHT: 0.6
     LAYOUT:
       ENABLED: true
       JITTER: 0.1

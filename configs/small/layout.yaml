@@ -4,8 +4,6 @@ MODEL:
   RELATION:
     IN_FEATURES: []
     BALANCE: 0.0
-    LANGUAGE_BIAS:
-      WEIGHT: 0.0
     CONTEXT:
       DROPOUT: 0.2
     CLASSIFIER:

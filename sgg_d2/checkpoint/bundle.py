@@ -32,7 +32,7 @@ def model_settings(cfg: CfgNode) -> dict[str, Any]:
     model = settings["MODEL"]
     del model["WEIGHTS"], model["DEVICE"], settings["TEST"]["ZERO_SHOT_FILE"]
     del model["TEXT_ENCODER"]["WEIGHTS"], model["WORD_VECTORS"]["GLOVE_FILE"]
-    for encoder in (model["TEXT_ENCODER"], model["BERT"], model["RELATION"]["LANGUAGE_BIAS"]):
+    for encoder in (model["TEXT_ENCODER"], model["BERT"]):
         name = encoder["NAME"]
         if name.startswith(("local-dir:", "/", ".")) or Path(name).is_dir():
             encoder["NAME"] = Path(name).name

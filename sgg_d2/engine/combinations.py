@@ -188,9 +188,9 @@ def _prompt_rules(cfg: CfgNode) -> Rules:
         "classifier with BP_FORMAT rp, or with CLASS_SPECIFIC False.",
     )
     yield (
-        relation.FREQUENCY_BIAS or relation.PRIOR_BIAS or relation.LANGUAGE_BIAS.WEIGHT,
+        relation.FREQUENCY_BIAS or relation.PRIOR_BIAS,
         "Novel predicates have no counts for the frequency bias. Set FREQUENCY_BIAS False, and "
-        "turn PRIOR_BIAS and LANGUAGE_BIAS off too.",
+        "PRIOR_BIAS too.",
     )
     yield (
         relation.LOSS.NAME.startswith("eql"),

@@ -44,8 +44,7 @@ class NamedModel:
         """Of "objects" and "predicates", those that it knows only by their names' vectors."""
         kinds = {kind for kind in ("objects", "predicates") if self._tables(kind)}
         for key, axes in name_axes(self.cfg).items() if kinds else []:
-            if ".language_bias." not in key:  # whose rows a new name borrows
-                kinds -= {kind for _, kind, _ in axes if key not in self._tables(kind)}
+            kinds -= {kind for _, kind, _ in axes if key not in self._tables(kind)}
         return set() if text_readers(self.model) else kinds
 
     def _encoder(self, kind: str = "clip") -> TextEncoder:
@@ -68,16 +67,6 @@ class NamedModel:
             table.extend(names, encoder)
         self.vocabulary = replace(self.vocabulary, **{kind: (*known, *names)})
 
-        # What was counted or looked up by name, a new one takes from the likest that was trained.
-        head, vectors = self.model.relation_head, table()
-        sizes = self.cfg.MODEL.ROI_HEADS.NUM_CLASSES, self.cfg.MODEL.RELATION.NUM_PREDICATES
-        trained = vectors[: sizes[kind == "predicates"]]
-        likest = (vectors[-len(names) :] @ trained.T).argmax(dim=1).tolist()
-        if head.language_bias is not None:
-            head.language_bias.borrow(kind, likest)
-        if kind == "predicates" and len(head.balance.counts):
-            head.balance.added += likest
-
     def class_indices(self, labels: Iterable[str]) -> torch.Tensor:
         labels = list(labels)
         if new := [x for x in dict.fromkeys(labels) if x not in self.vocabulary.object_index]:
@@ -97,6 +86,7 @@ class NamedModel:
         if new := [name for name in chosen if name not in self.vocabulary.predicate_index]:
             if "predicates" in self.open_kinds:
                 self._extend("predicates", new)
+                self._borrow_counts()
             elif takes_new_predicates(self.cfg):
                 self._prompt(replace(self.vocabulary, predicates=chosen))
             else:
@@ -108,6 +98,13 @@ class NamedModel:
         columns = [self.vocabulary.predicate_index[name] for name in chosen]
         self.model.relation_head.predicates = torch.tensor(columns, device=self.model.device)
         return chosen
+
+    def _borrow_counts(self) -> None:
+        """Take each new predicate to be as common as the known one whose name is most alike."""
+        balance = self.model.relation_head.balance
+        if known := len(balance.counts):
+            vectors = next(iter(self._tables("predicates").values()))()
+            balance.added = (vectors[known:] @ vectors[:known].T).argmax(dim=1).tolist()
 
     def _prompt(self, vocabulary: Vocabulary) -> None:
         hp = self.model.relation_head.classifier

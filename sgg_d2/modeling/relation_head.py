@@ -12,7 +12,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from sgg_d2.config import as_keywords, uses_layout
+from sgg_d2.config import uses_layout
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.batch import RelationBatch
 from sgg_d2.modeling.context import CONTEXTS, Context, ContextOutput
@@ -21,7 +21,6 @@ from sgg_d2.modeling.debias import (
     Balance,
     FrequencyBias,
     GroupLearning,
-    LanguageBias,
     PredicateLoss,
     SourceOffsets,
 )
@@ -72,7 +71,6 @@ class RelationHead(nn.Module):
         source_offsets: SourceOffsets | None = None,
         pair_filter: PairFilter | None = None,
         prior_bias: bool = False,
-        language_bias: LanguageBias | None = None,
     ):
         """
         Args:
@@ -100,7 +98,6 @@ class RelationHead(nn.Module):
         self.balance = balance
         self.pair_filter = pair_filter
         self.prior_bias = prior_bias
-        self.language_bias = language_bias
         self.predicates: Tensor | None = None  # if set, the only ones that graphs have, in order
         if tde and not (
             isinstance(embedding, CausalEmbedding) and hasattr(context, "mean_content")
@@ -119,13 +116,11 @@ class RelationHead(nn.Module):
             cfg, context.output_dim, context.pair_dim or regions.output_dim
         )
         num_predicates, flags = relation.NUM_PREDICATES + 1, relation.SOURCE_OFFSETS
-        object_classifier = frequency_bias = language_bias = groups = gradients = pair_filter = None
+        object_classifier = frequency_bias = groups = gradients = pair_filter = None
         if relation.TASK == "sgcls" and not relation.HAS_DETECTOR:
             object_classifier = nn.Linear(regions.output_dim, num_classes + 1)
         if relation.FREQUENCY_BIAS:
             frequency_bias = FrequencyBias(num_classes, num_predicates)
-        if (language := relation.LANGUAGE_BIAS).WEIGHT:
-            language_bias = LanguageBias(num_classes, num_predicates, **as_keywords(language))
         classifier = CLASSIFIERS.build(cfg, embedding.output_dim)
         if (gcl := relation.GCL).ENABLED:
             groups = GroupLearning(
@@ -143,7 +138,6 @@ class RelationHead(nn.Module):
             "embedding": embedding,
             "classifier": classifier,
             "frequency_bias": frequency_bias,
-            "language_bias": language_bias,
             "loss": loss,
             "balance": Balance(relation.PREDICATE_COUNTS, relation.BALANCE),
             "prior_bias": relation.PRIOR_BIAS,
@@ -349,9 +343,7 @@ class RelationHead(nn.Module):
         logits = logits.float()
         if self.prior_bias:
             logits = logits + self.balance.log_prior()
-        for bias in (self.frequency_bias, self.language_bias):
-            logits = logits if bias is None else logits + bias(classes)
-        return logits
+        return logits if self.frequency_bias is None else logits + self.frequency_bias(classes)
 
 
 def _number_globally(pairs: list[Tensor], counts: list[int]) -> list[Tensor]:

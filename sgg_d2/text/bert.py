@@ -1,15 +1,16 @@
 """BERT as a frozen text encoder."""
 
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sgg_d2.errors import InputError, require
 from sgg_d2.text.encoder import TextEncoder
-from sgg_d2.text.hub import loading
 
 
 class BertEncoder(TextEncoder):
@@ -43,7 +44,17 @@ class BertEncoder(TextEncoder):
         self.tokenizer.save_pretrained(folder)
 
 
-_loading = partial(loading, kind="BERT model", key="MODEL.BERT.NAME")
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    require("transformers", "BERT")
+    try:
+        with torch.random.fork_rng([]):  # a run must not depend on whether this was cached
+            yield
+    except Exception as error:  # hubs, HTTP clients and torch each raise their own kinds
+        raise InputError(
+            f"could not load the BERT model {name}: {error}\nIt downloads from huggingface.co on "
+            "first use. Offline, set MODEL.BERT.NAME to a folder with a copy of it."
+        ) from None
 
 
 def bert_width(name: str) -> int:
