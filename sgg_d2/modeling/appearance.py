@@ -10,6 +10,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from sgg_d2.modeling.batch import RelationBatch
+from sgg_d2.modeling.geometry import union_boxes
 from sgg_d2.modeling.inclusive import extent
 from sgg_d2.modeling.layers import BatchNorm
 from sgg_d2.modeling.pooling import GatherAlign
@@ -65,12 +66,11 @@ class Contact(nn.Module):
 
     def forward(self, reduced: Tensor, batch: RelationBatch, pairs: Tensor) -> Tensor:
         first, second = batch.boxes[pairs[:, 0]], batch.boxes[pairs[:, 1]]
-        least, most = first.minimum(second), first.maximum(second)
-        inner = most[:, :2], least[:, 2:]
-        between = torch.minimum(*inner) - self.stride, torch.maximum(*inner) + self.stride
+        inner = first[:, :2].maximum(second[:, :2]), first[:, 2:].minimum(second[:, 2:])
+        corners = torch.minimum(*inner) - self.stride, torch.maximum(*inner) + self.stride
         images = batch.image_index[pairs[:, :1]].float()
         means = [
-            self.pooler(reduced, torch.cat([images, *corners], dim=1)).flatten(1)
-            for corners in (between, (least[:, :2], most[:, 2:]))
+            self.pooler(reduced, torch.cat([images, boxes], dim=1)).flatten(1)
+            for boxes in (torch.cat(corners, dim=1), union_boxes(batch.boxes, pairs))
         ]
         return self.read(torch.cat(means, dim=1)) / 2
